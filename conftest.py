@@ -1,0 +1,16 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import tinygrad_xor as tx
+
+quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=25, **quick)
+settings.register_profile("long", max_examples=1000, **quick)  # --hypothesis-profile=long
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seeded(doctest_namespace):
+    doctest_namespace.update(np=np, tx=tx)
+    tx.manual_seed(0)

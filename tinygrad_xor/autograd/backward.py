@@ -1,0 +1,117 @@
+"""The one backward walk, for Values and Tensors, first and higher derivatives."""
+
+from collections.abc import Callable, Container, Iterator
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ..errors import ShapeError
+from ..ops import Array
+from ..ops.op import quiet
+from ..ops.reductions import total
+from .node import Node
+
+# Gives the `rule(g, out, *args)` of a node's op for one argument, in the form that a walk wants.
+Pull = Callable[[Node, Any, Array], Array]
+
+
+def ancestors(root: Node, differentiable: bool = False) -> list[Node]:
+    """`root` and all that it was made from, newest first: each node before its inputs."""
+    nodes, seen = [root], {root}
+    for node in nodes:
+        for parent in node.inputs:
+            if parent not in seen and parent is not None:
+                if parent.requires_grad or not differentiable:
+                    seen.add(parent)
+                    nodes.append(parent)
+    nodes.sort(key=attrgetter("order"), reverse=True)
+    return nodes
+
+
+def walk(
+    nodes: list[Any], seed: Array, pull: Pull | None = None, only: Container[Node] | None = None
+) -> Iterator[tuple[Any, Array]]:
+    """Apply the chain rule from `nodes[0]` down, and yield each node with its whole gradient.
+
+    Rules get the raw values that their op saved, unless `pull` calls them some other way.
+    """
+    flowing = {nodes[0]: seed}
+    bypassing: dict[Node, Array] = {}
+    for node in nodes:
+        g = flowing.pop(node, None)
+        if bypassing and node in bypassing:
+            yield node, bypassing.pop(node) + (0 if g is None else g)
+        elif g is not None:
+            yield node, g
+        if g is None or not node.inputs:
+            continue
+        op, saved, settings = node.op, node.saved, node.settings
+        position = 0
+        for rule, parent in zip(op.rules, node.inputs):  # noqa: B905 - index arrays have no rules
+            position += 1
+            if parent is None or not parent.requires_grad or (only and parent not in only):
+                continue
+            into = flowing
+            if rule is None:
+                rule, into = op.bypassed_rule, bypassing
+                if rule is None:
+                    continue
+            if pull:
+                part = pull(node, rule, g)
+            else:
+                part = rule(g, *saved, **settings) if settings else rule(g, *saved)
+            if type(part) is not float or type(g) is not float:
+                part = conform(part, saved[position], op.name, raw=pull is None)
+            into[parent] = into[parent] + part if parent in into else part
+
+
+def conform(part: Array, arg: Array, op_name: str, raw: bool = True) -> Array:
+    """Undo broadcasting and promotion, so that a gradient has its argument's shape and dtype."""
+    if raw and type(part) is not np.ndarray:
+        part = np.asarray(part._value if isinstance(part, Node) else part)
+    if type(arg) is not np.ndarray:  # a Value
+        part = _fit_shape(part, (), op_name) if part.shape else part
+        return float(part) if raw else part
+    if part.shape != arg.shape:
+        part = _fit_shape(part, arg.shape, op_name)
+    return part if part.dtype == arg.dtype else part.astype(arg.dtype)
+
+
+def _fit_shape(part: Array, shape: tuple[int, ...], op_name: str) -> Array:
+    extra = part.ndim - len(shape)
+    if extra > 0:
+        part = total(part, axis=tuple(range(extra)), keepdims=False)
+        if part.shape == shape:
+            return part
+    spread = tuple([i for i, n in enumerate(part.shape) if n != 1 == shape[i - part.ndim]])
+    if spread:
+        part = total(part, axis=spread, keepdims=True)
+    if part.shape == shape:
+        return part
+    try:
+        if isinstance(part, Node):
+            return np.broadcast_to(part, shape)  # type: ignore[call-overload]
+        return np.full(shape, part)
+    except ValueError as error:
+        raise ShapeError(
+            f"The rule of {op_name} gave a gradient of shape {part.shape} for an argument of shape "
+            f"{shape}. Is a transpose or a reshape missing?"
+        ) from error
+
+
+@quiet
+def gradients(root: Node, seed: Array = None) -> dict[Any, Array]:
+    """The gradient of `root` at every node that has one, intermediates too. Changes nothing."""
+    if seed is None:
+        seed = 1.0 if isinstance(root._value, float) else np.ones_like(root._value)
+    return dict(walk(ancestors(root, differentiable=True), seed)) if root.requires_grad else {}
+
+
+@quiet
+def accumulate(root: Node, seed: Array, pull: Pull | None = None) -> None:
+    """Fill in `.grad` all over the graph, or nowhere if a rule fails."""
+    nodes = ancestors(root, differentiable=True)
+    arrived = {node: g for node, g in walk(nodes, seed, pull) if node._keeps_grad}
+    for node, g in arrived.items():
+        node._receive(g)

@@ -1,0 +1,57 @@
+"""From data as users hold it to a clean array."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error, ShapeError, UnsupportedError
+
+
+def to_dtype(dtype: Any) -> np.dtype:
+    try:
+        result = np.dtype(dtype)
+    except TypeError as error:
+        raise UnsupportedError(f"{dtype!r} is not a NumPy dtype. Try 'float32'.") from error
+    if result.kind not in "biuf":
+        raise UnsupportedError(f"A Tensor holds real numbers or booleans, not {result}.")
+    return result
+
+
+def to_array(data: Any) -> np.ndarray:
+    """A private, contiguous copy of `data`, which holds real numbers or booleans."""
+    if type(data) is not np.ndarray and np.ma.is_masked(data):
+        raise UnsupportedError("A masked array would lose its mask. Use its .filled(value).")
+    try:
+        array = np.array(data, order="C")
+    except Error:
+        raise
+    except ValueError as error:
+        raise ShapeError(
+            f"The data is ragged: pad its rows to one length. NumPy says: {error}"
+        ) from error
+    if array.dtype.kind == "O":  # as from a DataFrame whose columns differ in type
+        array = _from_objects(array)
+    if array.dtype.kind not in "biuf":
+        example = f" such as {array.flat[0]!r}" if array.size else ""
+        raise UnsupportedError(
+            f"A Tensor holds real numbers or booleans, not {array.dtype.name} data{example}. "
+            "Encode it as numbers first."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_objects(array: np.ndarray) -> np.ndarray:
+    items = array.ravel().tolist()
+    for item in items:
+        if hasattr(item, "__apply_op__"):
+            raise UnsupportedError(
+                f"An array made from {type(item).__name__}s would cut their graph. "
+                "Join them with np.stack([...])."
+            )
+        if isinstance(item, str | bytes | np.ndarray) or not hasattr(item, "__float__"):
+            raise UnsupportedError(
+                f"A Tensor holds real numbers, not {item!r:.60} ({type(item).__name__}). "
+                "Encode or drop such entries first."
+            )
+    numbers = np.array(items).reshape(array.shape)
+    return numbers.astype(np.float64) if numbers.dtype.kind == "O" else numbers

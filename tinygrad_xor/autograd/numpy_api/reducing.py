@@ -1,0 +1,188 @@
+"""NumPy's sums, extremes and statistics."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ...ops import Array, Op, reductions
+from ...ops.reductions import Axes
+from .table import cast, fresh, implements, many_axes, one_axis, operand
+
+
+def _axes(axis: Any, ndim: int) -> Axes:
+    return () if ndim == 0 and axis in (0, -1) else tuple(sorted(many_axes(axis, ndim)))
+
+
+def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
+    return op(a, axis=_axes(axis, a.ndim), keepdims=bool(keepdims))
+
+
+def _real(a: Array, dtype: Any = None) -> Array:
+    a = operand(a)
+    return cast(a, dtype or (None if a.dtype.kind == "f" else np.float64))
+
+
+@implements(np.sum)
+def sum_(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return cast(_reduce(reductions.total, cast(operand(a), dtype), axis, keepdims), dtype)
+
+
+@implements(np.mean)
+def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(reductions.mean, _real(a, dtype), axis, keepdims)
+
+
+@implements(np.max, np.amax)
+def max_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(reductions.amax, operand(a), axis, keepdims)
+
+
+@implements(np.min, np.amin)
+def min_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(reductions.amin, operand(a), axis, keepdims)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum_(operand(a) != 0, axis, keepdims=keepdims)
+
+
+@implements(np.any)
+def any_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return count_nonzero(a, axis, keepdims=keepdims) > 0
+
+
+@implements(np.all)
+def all_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return sum_(operand(a) == 0, axis, keepdims=keepdims) == 0
+
+
+@implements(np.prod)
+def prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    """By multiplying halves. With no division, every derivative is right at a zero."""
+    a = operand(a)
+    axes = _axes(axis, a.ndim)
+    kept = [i for i in range(a.ndim) if i not in axes]
+    rows = cast(a, dtype or np.ones(1, a.dtype).prod().dtype).transpose(*axes, *kept)
+    rows = rows.reshape(math.prod(a.shape[i] for i in axes), *(a.shape[i] for i in kept))
+    leftovers = []
+    while len(rows) > 1:
+        half = len(rows) // 2
+        leftovers += [rows[-1]] if len(rows) % 2 else []
+        rows = rows[:half] * rows[half : 2 * half]
+    out = math.prod(leftovers, start=rows[0]) if len(rows) else rows.sum(0) + 1
+    return out.reshape([1 if i in axes else n for i, n in enumerate(a.shape)]) if keepdims else out
+
+
+def _deviations(a: Array, axis: Any, dtype: Any, ddof: float) -> tuple[Array, float]:
+    a = _real(a, dtype)
+    count = math.prod(a.shape[i] for i in _axes(axis, a.ndim))
+    return a - mean(a, axis, keepdims=True), max(count - ddof, 0)
+
+
+@implements(np.var)
+def var(
+    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    deviations, freedom = _deviations(a, axis, dtype, ddof)
+    return sum_(deviations * (deviations / freedom), axis, keepdims=keepdims)
+
+
+@implements(np.std)
+def std(
+    a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    deviations, freedom = _deviations(a, axis, dtype, ddof)
+    return _reduce(reductions.norm, deviations, axis, keepdims) / math.sqrt(freedom)
+
+
+@implements(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = _real(x)
+    axes = many_axes(axis, x.ndim)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        return _reduce(reductions.norm, x, axes, keepdims)
+    if len(axes) == 1 and not isinstance(ord, str):
+        return _vector_norm(np.abs(x), ord, axes, keepdims)
+    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
+        raise UnsupportedError(
+            f"np.linalg.norm has no differentiable ord={ord!r} over {len(axes)} axes. "
+            "For a matrix use 'fro', 1 or inf; for the entries as one vector, .ravel() first."
+        )
+    sums = sum_(np.abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
+    return (max_ if ord > 0 else min_)(sums, axes, keepdims=keepdims)
+
+
+def _vector_norm(sizes: Array, ord: float, axes: Axes, keepdims: bool) -> Array:
+    extreme = max_ if ord > 0 else min_
+    if abs(ord) == np.inf:
+        return extreme(sizes, axes, keepdims=keepdims)
+    if ord in (0, 1):
+        return sum_(sizes if ord else np.sign(sizes), axes, keepdims=keepdims)
+    top = extreme(sizes, axes, keepdims=True).detach()
+    unit = np.where(np.isfinite(top) & (top > 0), top, 1)  # so that no power overflows
+    out = unit * sum_((sizes / unit) ** ord, axes, keepdims=True) ** (1 / ord)
+    return out if keepdims else out.squeeze(axes)
+
+
+@implements(np.average)
+def average(a: Array, axis: Any = None, weights: Array = None, *, keepdims: bool = False) -> Array:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    a, weights = operand(a), operand(weights)
+    if weights.shape != a.shape:
+        along = one_axis(axis, a.ndim)
+        weights = weights.reshape([n if i == along else 1 for i, n in enumerate(a.shape)])
+    return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
+
+
+def _along(a: Array, axis: Any) -> tuple[Array, int]:
+    """One axis to work along, where None means all the entries in a row."""
+    a = operand(a)
+    if axis is None or a.ndim == 0:
+        return a.reshape(-1), one_axis(axis or 0, 1)
+    return a, one_axis(axis, a.ndim)
+
+
+@implements(np.cumsum)
+def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+    a, axis = _along(a, axis)
+    return cast(reductions.cumsum(cast(a, dtype), axis=axis), dtype)
+
+
+@implements(np.diff)
+def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
+    out, before = a, (slice(None),) * one_axis(axis, a.ndim)
+    for _ in range(n):
+        out = out[*before, 1:] - out[*before, :-1]
+    return fresh(out, a)
+
+
+def _position(op: Op) -> Any:
+    def find(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        rows, along = _along(a, axis)
+        out = op(rows, axis=along)
+        if keepdims:
+            return out.reshape(
+                [1 if axis is None or i == along else n for i, n in enumerate(a.shape)]
+            )
+        return out
+
+    return find
+
+
+implements(np.argmax)(_position(reductions.argmax))
+implements(np.argmin)(_position(reductions.argmin))
+
+
+@implements(np.argsort)
+def argsort(a: Array, axis: Any = -1) -> Array:
+    a, axis = _along(a, axis)
+    return reductions.argsort(a, axis=axis)
+
+
+@implements(np.sort)
+def sort(a: Array, axis: Any = -1) -> Array:
+    return np.take_along_axis(a, argsort(a, axis), axis)

@@ -1,0 +1,115 @@
+"""Which NumPy functions work on Tensors and Values, and the dispatch to them."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...errors import AxisError, Error, ShapeError, UnsupportedError
+from ...ops import OPS, Array
+from ...ops.arithmetic import astype, identity
+from ...ops.shapes import reshape
+from ..convert import to_array, to_dtype
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NumPy's function -> ours. An op whose forward function is a ufunc stands for that ufunc.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    op.forward: op
+    for op in OPS.values()
+    if isinstance(op.forward, np.ufunc) and op.name == op.forward.__name__
+}
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    def register(ours: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(functions, ours))
+        return ours
+
+    return register
+
+
+def public_name(function: Any) -> str:
+    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace("numpy", "np")
+
+
+def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    ours = FUNCTIONS.get(function)
+    if ours is None:
+        raise UnsupportedError(
+            f"{public_name(function)} cannot be differentiated. Compose it from functions that "
+            "can, declare it with tx.primitive, or call it on .numpy() if no gradient is needed."
+        )
+    if "out" in options and options["out"] is None:
+        options = {name: value for name, value in options.items() if name != "out"}
+    try:
+        return ours(*args, **options)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, Error):
+            raise
+        kind = UnsupportedError if isinstance(error, TypeError) else ShapeError
+        names = ", ".join(inspect.signature(ours).parameters)
+        raise kind(
+            f"{public_name(function)}({names}) cannot do this on a Tensor: {error}"
+        ) from error
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if "out" in options:
+        raise UnsupportedError(
+            f"np.{ufunc.__name__} cannot write a Tensor into an array. "
+            "Write a = a + t for a += t, or use t.numpy() if no gradient is needed."
+        )
+    if method != "__call__" or options:
+        what = f"with {', '.join(options)}=" if method == "__call__" else f".{method}"
+        raise UnsupportedError(
+            f"np.{ufunc.__name__}{what.replace('with', ' with')} is not supported on Tensors. "
+            "Use the plain call, with np.sum, np.where or .astype as needed."
+        )
+    return call_function(ufunc, args, options)
+
+
+def operand(x: Any) -> Array:
+    """Something with a shape and a dtype: a Tensor as it is, and anything else converted."""
+    if hasattr(x, "__apply_op__"):
+        return x if hasattr(x, "shape") else reshape(x, shape=())  # a Value
+    if isinstance(x, list | tuple) and any(hasattr(item, "__apply_op__") for item in x):
+        return np.stack(x)
+    return x if type(x) is np.ndarray else to_array(x)
+
+
+def fresh(result: Array, original: Array) -> Array:
+    """Never hand back the very Tensor that came in, which a later `assign` would change."""
+    return identity(result) if result is original else result
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    return x if dtype is None or x.dtype == dtype else astype(x, dtype=to_dtype(dtype))
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        choices = f"Use {-ndim} to {ndim - 1}." if ndim else "Leave the axis out."
+        raise AxisError(f"There is no axis {axis} in {ndim} dimensions. {choices}")
+    return axis % ndim
+
+
+def many_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    if type(axis) is int or not np.iterable(axis):
+        return (one_axis(axis, ndim),)
+    axes = tuple([one_axis(each, ndim) for each in axis])
+    if len(set(axes)) != len(axes):
+        raise AxisError(f"The axes {axis} name one axis twice. Give each once.")
+    return axes
+
+
+def integers(values: Any) -> tuple[int, ...]:
+    """A shape or the like, given as one integer or as several."""
+    if isinstance(values, tuple | list) or np.ndim(values):
+        return tuple([operator.index(value) for value in values])
+    return (operator.index(values),)

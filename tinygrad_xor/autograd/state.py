@@ -1,0 +1,52 @@
+"""Reading and writing named state, the same way for Tensors and Values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ArgumentError, Error, ShapeError
+from .mode import no_grad
+from .tensor import Tensor, as_tensor
+from .value import NO_GRADIENT, Value
+
+
+def has_grad(leaf: Any) -> bool:
+    return leaf.grad is not None and leaf.grad is not NO_GRADIENT
+
+
+def clear_grad(leaf: Any) -> None:
+    leaf.grad = NO_GRADIENT if isinstance(leaf, Value) else None
+
+
+def snapshot(live: Mapping[str, Any]) -> dict[str, Tensor]:
+    return {name: as_tensor(leaf).detach() for name, leaf in live.items()}
+
+
+def checked_state(
+    live: Mapping[str, Any], given: Mapping[str, Any], strict: bool = True
+) -> dict[str, Tensor]:
+    """`given`, converted to fit `live`; or an error that names the key which does not."""
+    missing = [name for name in live if name not in given]
+    unknown = [name for name in given if name not in live]
+    if strict and (missing or unknown):
+        problems = [f"it lacks {missing}"] * bool(missing) + [
+            f"there is no place for {unknown}"
+        ] * bool(unknown)
+        raise ArgumentError(
+            f"The state does not fit: {' and '.join(problems)}. Build the same layers as when it was saved."
+        )
+    fitted = {}
+    for name in (name for name in live if name in given):
+        try:
+            fitted[name] = (
+                as_tensor(live[name])._fitted(given[name], "It", broadcast=False).detach()
+            )
+        except Error as error:
+            kind = ShapeError if isinstance(error, ShapeError) else ArgumentError
+            raise kind(f"The state does not fit at {name!r}. {error}") from error
+    return fitted
+
+
+@no_grad()
+def load_state(live: Mapping[str, Any], given: Mapping[str, Any], strict: bool = True) -> None:
+    for name, values in checked_state(live, given, strict).items():
+        live[name].data = values.item() if isinstance(live[name], Value) else values

@@ -1,0 +1,351 @@
+"""`Tensor`: an array that remembers how it was made.
+
+A Tensor's array is never changed while anything else may hold it: `assign` swaps in another. So a
+backward pass always sees the numbers that the forward pass saw, and Tensors never share changes.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from ..errors import GraphError, ShapeError, UnsupportedError
+from ..ops import Array, Op, activations, arithmetic, indexing, shapes
+from .array_methods import ArrayMethods
+from .backward import accumulate
+from .convert import to_array, to_dtype
+from .mode import current, is_tracing, using
+from .node import NO_SETTINGS, Node, next_order
+from .numpy_api.selecting import split_key
+
+
+def _in_place(op: Op) -> Callable[[Any, Any], Any]:
+    def update(self: "Tensor", other: Any) -> "Tensor":
+        result = op(self, other)
+        if result.requires_grad and not (self.requires_grad and self.is_leaf):
+            return result  # `h += x` inside a graph means `h = h + x`
+        return self.assign(result)
+
+    return update
+
+
+class Tensor(ArrayMethods):
+    """An array that NumPy functions can be differentiated through.
+
+    >>> w = tx.Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    >>> np.sum(w * w).backward()
+    >>> w.grad
+    Tensor([2., 4., 6.])
+    """
+
+    # `_private`: nothing else holds `_value`, so compiled code may update it in place.
+    __slots__ = ("_grad", "_keeps_grad", "_private", "_requires_grad", "_value", "settings")
+    _grad: "Tensor | None"
+    _private: bool
+    _requires_grad: bool
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, dtype: Any = None, label: str | None = None
+    ) -> None:
+        if isinstance(data, Tensor):  # a new leaf, and still in sight of a trace
+            array = data.detach().astype(dtype or data.dtype)._value
+        else:
+            array = to_array(data)
+            array = array if dtype is None else array.astype(to_dtype(dtype), copy=False)
+        if requires_grad and dtype is not None and array.dtype.kind != "f":
+            raise UnsupportedError(f"{array.dtype} data has no gradient. Ask for a float dtype.")
+        self._start(array)
+        self.label = label
+        if requires_grad:
+            self.requires_grad = True
+
+    def _start(self, array: np.ndarray) -> Self:
+        """Become a leaf round `array`, without copying it."""
+        self._value = array
+        self._grad = self.op = self.label = self.scope = None
+        self._requires_grad = self._keeps_grad = self._private = False
+        self.inputs = self.saved = ()
+        self.settings = NO_SETTINGS
+        self.order = next_order()
+        return self
+
+    # Gradients
+
+    @property
+    def is_leaf(self) -> bool:
+        return not (self._requires_grad and self.inputs)
+
+    @property  # type: ignore[override]
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not self.is_leaf:
+            if wanted:
+                return
+            raise GraphError("Only a leaf can stop needing a gradient. Use .detach() here.")
+        if wanted and self.dtype.kind != "f":
+            self._take(self.astype(np.float64))
+        self.op, self.inputs, self.saved = None, (), ()
+        self._requires_grad = self._keeps_grad = bool(wanted)
+
+    @property
+    def grad(self) -> "Tensor | None":
+        """The gradient that `backward()` has added up here, or None if none has arrived."""
+        if watcher := current().watcher:
+            watcher.use_grad(self, writing=False)
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is not None and gradient is not self._grad:
+            gradient = wrap(self._fitted(gradient, "A gradient", broadcast=False)._value)
+        if watcher := current().watcher:
+            watcher.use_grad(self, writing=True)
+        self._grad = gradient
+
+    def retain_grad(self) -> Self:
+        """Keep `.grad` at this intermediate result, as a leaf does."""
+        self._keeps_grad = True
+        return self
+
+    def backward(self, gradient: Any = None) -> None:
+        """Add this Tensor's gradient to `.grad` of every leaf that needs one."""
+        if not self.requires_grad:
+            raise GraphError(
+                "This Tensor depends on nothing that needs a gradient. Give a leaf "
+                "requires_grad=True, and look for no_grad(), detach() or .data on the way."
+            )
+        if gradient is None and self.size != 1:
+            raise GraphError(
+                f"backward() needs one number, but this Tensor has shape {self.shape}. "
+                "Use .sum() or .mean() first, or pass the upstream gradient."
+            )
+        if gradient is None:
+            seed = np.ones(self.shape, self.dtype)
+        else:
+            seed = self._fitted(gradient, "The upstream gradient", broadcast=False)._value
+        if is_tracing():
+            with using(grad=False):
+                accumulate(self, wrap(seed), pull_as_tensors)
+        else:
+            accumulate(self, seed)
+
+    def _receive(self, gradient: Array) -> None:
+        earlier = self.grad
+        if isinstance(gradient, Tensor):
+            self.grad = gradient if earlier is None else earlier + gradient
+        elif earlier is None:  # a rule may hand one array, or views of it, to several arguments
+            self._grad = wrap(np.array(gradient, order="C"))
+        else:
+            self._grad = wrap(np.asarray(earlier._value + gradient))
+
+    # Changing the numbers
+
+    def assign(self, values: Any) -> Self:
+        """Replace the numbers, keeping the shape and dtype. All changes of state come here."""
+        if current().grad and (self.requires_grad or getattr(values, "requires_grad", False)):
+            raise GraphError(
+                "Changing a Tensor in place cannot be differentiated. Build a new one (with "
+                "np.where, np.stack or np.concatenate), or update it under tx.no_grad()."
+            )
+        self._take(self._fitted(values, "A new value", broadcast=True))
+        return self
+
+    def _take(self, source: "Tensor") -> None:
+        if watcher := current().watcher:
+            watcher.write(self, source)
+        self._value = source._value
+        self._private = source._private = False
+        if not self._requires_grad:
+            self.op, self.inputs, self.saved = None, (), ()
+
+    def _fitted(self, values: Any, what: str, broadcast: bool) -> "Tensor":
+        fitted = as_tensor(values)
+        if not np.can_cast(fitted.dtype, self.dtype, "same_kind") and fitted.dtype.kind == "f":
+            raise UnsupportedError(
+                f"{what} of dtype {fitted.dtype} would be truncated in this {self.dtype} Tensor. "
+                "Make it a float Tensor first, with .astype(float)."
+            )
+        if fitted.shape != self.shape and not broadcast:
+            raise ShapeError(f"{what} must have shape {self.shape}, not {fitted.shape}.")
+        if fitted.shape != self.shape:
+            fitted = shapes.broadcast_to(fitted, shape=self.shape)
+        return arithmetic.astype(fitted, dtype=self.dtype)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if self.op in _VIEWS:
+            raise UnsupportedError(
+                "This Tensor was cut from another, which would not see the change. Index the "
+                "original once, as in t[i, j] = v, or change a .copy()."
+            )
+        key, arrays = split_key(index)
+        if not (current().grad and getattr(values, "requires_grad", False)):
+            values = indexing.setitem(self, values, *arrays, key=key)
+        self.assign(values)
+
+    __iadd__, __isub__ = _in_place(arithmetic.add), _in_place(arithmetic.subtract)
+    __imul__, __itruediv__ = _in_place(arithmetic.multiply), _in_place(arithmetic.divide)
+
+    @property
+    def data(self) -> "Tensor":
+        """These same numbers without the graph. Writing to it changes this Tensor."""
+        return Data(self)
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        with using(grad=False):
+            self.assign(values)
+
+    # Leaving the graph
+
+    def _read(self, how: str) -> np.ndarray:
+        if watcher := current().watcher:
+            watcher.read(self, how)
+        return self._value
+
+    def _number(self, how: str) -> Any:
+        if self.size != 1:
+            raise ShapeError(
+                f"{how} needs one number, but this Tensor has shape {self.shape}. "
+                "Reduce it first, as with .sum(), .any() or .all()."
+            )
+        return self._read(how).item()
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the numbers as they are now."""
+        return self._read(".numpy()").copy()
+
+    def tolist(self) -> Any:
+        return self._read(".tolist()").tolist()
+
+    def item(self) -> Any:
+        return self._number(".item()")
+
+    def __bool__(self) -> bool:
+        return bool(self._number("A truth test"))
+
+    def __float__(self) -> float:
+        return float(self._number("float()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __index__(self) -> int:
+        return self._read("Use as a Python index").__index__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.requires_grad:
+            raise UnsupportedError(
+                "Making a NumPy array of a Tensor that needs a gradient would cut the graph. Write "
+                "np.dot(a, t) for a.dot(t), np.stack([t, u]) for np.array([t, u]), or t.numpy() "
+                "to get just the numbers."
+            )
+        return np.array(self._read("Conversion to a NumPy array"), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("Formatting"), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        parts = [np.array2string(self._read("Printing"), separator=", ", prefix=f"{name}(")]
+        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, np.bool_))
+        parts += ["requires_grad=True"] * self.requires_grad
+        parts += [f"label={self.label!r}"] * (self.label is not None)
+        return f"{name}({', '.join(parts)})"
+
+    def __getstate__(self) -> tuple[Any, ...]:  # copies and pickles are leaves
+        return (
+            self.numpy(),
+            self.requires_grad,
+            self.label,
+            self.grad,
+            getattr(self, "__dict__", {}),
+        )
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._start(np.array(state[0]))
+        self.requires_grad, self.label, self.grad = state[1:4]
+        getattr(self, "__dict__", {}).update(state[4])
+
+    def sigmoid(self) -> "Tensor":
+        return activations.sigmoid(as_float(self))
+
+
+class Data(Tensor):
+    """What `Tensor.data` gives: a live window on another Tensor's numbers."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Tensor) -> None:
+        self.owner: Tensor = getattr(owner, "owner", owner)
+        self._start(owner._value)
+
+    _value = property(lambda self: self.owner._value, lambda self, array: None)
+    _private = property(  # type: ignore[assignment]
+        lambda self: False, lambda self, private: setattr(self.owner, "_private", private)
+    )
+
+    def _take(self, source: Tensor) -> None:
+        self.owner._take(source)
+
+    def __repr__(self) -> str:
+        return repr(self.detach())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.numpy(),)
+
+
+_VIEWS = (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
+
+
+def wrap(array: np.ndarray) -> Tensor:
+    """A Tensor round an array that nobody will change, without a copy."""
+    return object.__new__(Tensor)._start(array)
+
+
+def as_tensor(data: Any) -> Tensor:
+    """`data` as a Tensor. Values, and lists that hold Tensors or Values, keep their graph."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, Node):
+        return recall(data, data._value)
+    if holds_nodes(data):
+        return np.stack([as_tensor(item) for item in data])  # type: ignore[return-value, type-var]
+    return wrap(to_array(data))
+
+
+def as_float(data: Any, dtype: Any = np.float64) -> Tensor:
+    """`data` as a Tensor, with integers and booleans turned into `dtype`."""
+    tensor = as_tensor(data)
+    return tensor if tensor._value.dtype.kind == "f" else tensor.astype(dtype)
+
+
+def holds_nodes(data: Any) -> bool:
+    if not isinstance(data, list | tuple):
+        return False
+    kinds = set(map(type, data))
+    if any(issubclass(kind, Node) for kind in kinds):
+        return True
+    return not kinds.isdisjoint((list, tuple)) and any(map(holds_nodes, data))
+
+
+def recall(source: Node | None, saved: Array) -> Tensor:
+    """`source` as a Tensor, with the numbers that it had when `saved` was kept."""
+    if isinstance(source, Tensor) and source._value is saved:
+        return source
+    then = wrap(np.asarray(saved))
+    if source is not None and source.requires_grad and current().grad:
+        then.op, then.inputs, then.saved = arithmetic.identity, (source,), (then._value, saved)
+        then._requires_grad = True
+    return then
+
+
+def pull_as_tensors(node: Node, rule: Callable[..., Array], g: Array) -> Tensor:
+    """Run a rule on Tensors, so that its own work is recorded."""
+    pairs = zip((node, *node.inputs), node.saved, strict=True)
+    values = [saved if source is None else recall(source, saved) for source, saved in pairs]
+    watcher = current().watcher
+    part = watcher.pull(node, rule, g, values) if watcher else rule(g, *values, **node.settings)
+    return as_tensor(part)

@@ -1,0 +1,34 @@
+"""Op declarations on raw NumPy values, one file per family. Nothing here knows a Tensor."""
+
+from . import (
+    activations,
+    arithmetic,
+    indexing,
+    linalg,
+    logic,
+    losses,
+    random,
+    reductions,
+    shapes,
+    transcendental,
+)
+from .op import OPS, Array, Op, Rule, Shape, primitive
+
+__all__ = [
+    "OPS",
+    "Array",
+    "Op",
+    "Rule",
+    "Shape",
+    "activations",
+    "arithmetic",
+    "indexing",
+    "linalg",
+    "logic",
+    "losses",
+    "primitive",
+    "random",
+    "reductions",
+    "shapes",
+    "transcendental",
+]

@@ -1,0 +1,85 @@
+"""Matrix products and solves."""
+
+import math
+
+import numpy as np
+
+from .arithmetic import times
+from .op import Array, Op, declare, is_extreme, quiet
+
+
+@quiet
+def _times_matrix(a: Array, b: Array) -> Array:
+    """`a @ b` for matrices, in which zero absorbs as it does in `times`."""
+    out = a @ b
+    if not is_extreme(out):
+        return out
+    tame = np.isfinite(a).all((*range(a.ndim - 1),)) & np.isfinite(b.mT).all((*range(b.ndim - 1),))
+    out = a[..., tame] @ b[..., tame, :]
+    for k in np.flatnonzero(~tame):
+        out += times(a[..., :, k, None], b[..., None, k, :])
+    return out
+
+
+def _rows(x: Array) -> Array:
+    """`x` as a matrix, with all its leading axes in one."""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _rows_times(g: Array, matrix: Array) -> Array:
+    out = times_matrix(_rows(g), matrix)
+    return out if g.ndim == 2 else out.reshape(*g.shape[:-1], matrix.shape[1])
+
+
+def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return times(g[..., None], b)
+    if b.ndim == 2:
+        return _rows_times(g, b.T)
+    return times_matrix(g[..., None, :] if a.ndim == 1 else g, b.mT)
+
+
+def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return times(g[..., None], a)
+    if a.ndim == 1:
+        return times(a[:, None], g[..., None, :])
+    if b.ndim == 2:
+        return times_matrix(_rows(a).T, _rows(g))
+    return times_matrix(a.mT, g)
+
+
+def _linear(x: Array, weight: Array, *bias: Array) -> Array:
+    return x @ weight.T + bias[0] if bias else x @ weight.T
+
+
+matmul = declare(np.matmul, _left_rule, _right_rule)
+times_matrix: Op = declare(_times_matrix, _left_rule, _right_rule, composite=True)
+linear = declare(
+    _linear,
+    lambda g, out, x, weight, *bias: _rows_times(g, weight),
+    lambda g, out, x, weight, *bias: times_matrix(_rows(g).T, _rows(x)),
+    lambda g, out, x, weight, bias: g,
+    composite=True,
+)
+
+
+def _log_abs_det(a: Array) -> Array:
+    return np.linalg.slogdet(a).logabsdet
+
+
+def _det_sign(a: Array) -> Array:
+    return np.linalg.slogdet(a).sign
+
+
+solve: Op = declare(  # `b` is a matrix here, never a vector
+    np.linalg.solve,
+    lambda g, out, a, b: -times_matrix(solve(a.mT, g), out.mT),
+    lambda g, out, a, b: solve(a.mT, g),
+    may_refuse=True,
+)
+inv = declare(
+    np.linalg.inv, lambda g, out, a: -times_matrix(times_matrix(out.mT, g), out.mT), may_refuse=True
+)
+log_abs_det = declare(_log_abs_det, lambda g, out, a: times(g[..., None, None], inv(a).mT))
+det_sign = declare(_det_sign)
