@@ -1,0 +1,185 @@
+"""`Module`: a function with named parameters."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..autograd import Node, Tensor, Value, no_grad
+from ..autograd.convert import to_dtype
+from ..autograd.mode import MODE, Mode, current
+from ..autograd.state import clear_grad, load_state, snapshot
+from ..errors import UnsupportedError
+
+
+class Parameter(Tensor):
+    """A Tensor that a Module trains.
+
+    >>> tx.nn.Parameter([1, 2])
+    Parameter([1., 2.], requires_grad=True)
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self, data: Any, requires_grad: bool = True, dtype: Any = None, label: str | None = None
+    ) -> None:
+        super().__init__(data, True, dtype, label)
+        self.requires_grad = requires_grad
+
+
+class Buffer(Tensor):
+    """A Tensor that a Module saves but does not train, such as a running mean."""
+
+    __slots__ = ()
+
+
+def _is_parameter(member: Any) -> bool:
+    is_trainable_leaf = isinstance(member, Node) and member.op is None and member.requires_grad
+    return isinstance(member, Parameter) or is_trainable_leaf
+
+
+def _contents(name: str, member: Any) -> Iterator[tuple[str, Any]]:
+    """The modules and leaves in an attribute, which may be a nest of lists, tuples and dicts."""
+    if isinstance(member, Module | Node):
+        yield name, member
+    elif isinstance(member, np.ndarray) and member.dtype == object:
+        yield from _contents(name, member.tolist())
+    elif isinstance(member, list | tuple | dict):
+        for key, item in member.items() if isinstance(member, dict) else enumerate(member):
+            yield from _contents(f"{name}.{key}", item)
+
+
+class Module:
+    """The base of layers and models. Set attributes in `__init__`, and write `forward`.
+
+    >>> class Scale(tx.nn.Module):
+    ...     def __init__(self):
+    ...         self.factor = tx.nn.Parameter(2.0)
+    ...     def forward(self, x):
+    ...         return self.factor * x
+    >>> Scale()(3).item(), list(Scale().state_dict())
+    (6.0, ['factor'])
+    """
+
+    training = True
+
+    def forward(self, *args: Any, **options: Any) -> Any:
+        raise UnsupportedError(f"{type(self).__name__} cannot be called: give it a forward method.")
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        mode = current()  # nodes made in `forward` note that they were made here
+        token = MODE.set(Mode(mode.grad, (self, mode.scope), mode.watcher, mode.in_transform))
+        try:
+            return self.forward(*args, **options)
+        finally:
+            MODE.reset(token)
+
+    def _members(self) -> list[tuple[str, Any]]:
+        return [pair for name, member in vars(self).items() for pair in _contents(name, member)]
+
+    def _walk(
+        self, prefix: str = "", above: tuple["Module", ...] = ()
+    ) -> Iterator[tuple[str, Any]]:
+        """Everything inside, own leaves first. What is shared comes once under each of its names."""
+        members = self._members()
+        yield from ((prefix + name, x) for name, x in members if isinstance(x, Node))
+        for name, child in members:
+            if isinstance(child, Module) and all(child is not m for m in (self, *above)):
+                yield prefix + name, child
+                yield from child._walk(f"{prefix}{name}.", (self, *above))
+
+    def _named(self, wanted: Any) -> list[tuple[str, Any]]:
+        first: dict[int, tuple[str, Any]] = {}
+        for name, member in self._walk():
+            if wanted(member):
+                first.setdefault(id(member), (name, member))
+        return list(first.values())
+
+    def named_parameters(self) -> list[tuple[str, Any]]:
+        return self._named(_is_parameter)
+
+    def parameters(self) -> list[Any]:
+        """Every parameter, once, however it is nested or shared."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        return [("", self), *self._named(lambda member: isinstance(member, Module))]
+
+    def modules(self) -> list["Module"]:
+        return [module for _, module in self.named_modules()]
+
+    def register_buffer(self, name: str, data: Any) -> None:
+        setattr(self, name, Buffer(data))
+
+    def named_state(self) -> dict[str, Any]:
+        """The live parameters and buffers, by their `state_dict` keys."""
+        return {name: x for name, x in self._walk() if _is_parameter(x) or isinstance(x, Buffer)}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of the parameters and buffers, which later training leaves alone."""
+        return snapshot(self.named_state())
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Take all of `state` or, if any of it does not fit, none of it."""
+        load_state(self.named_state(), state, strict)
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            clear_grad(parameter)
+
+    def train(self, mode: bool = True) -> Self:
+        for module in self.modules():
+            module.training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze the parameters with `False`, and thaw them with `True`."""
+        parameters = self.parameters()
+        if any(isinstance(parameter, Value) for parameter in parameters):
+            raise UnsupportedError(
+                "A Value cannot be frozen. Leave it out of the optimizer instead."
+            )
+        for parameter in parameters:
+            parameter.requires_grad = requires_grad
+            parameter.grad = parameter.grad if requires_grad else None
+        return self
+
+    @no_grad()
+    def astype(self, dtype: Any) -> Self:
+        """Convert the float parameters and buffers, in place."""
+        if to_dtype(dtype).kind != "f":
+            raise UnsupportedError(f"Parameters must be floats, not {to_dtype(dtype)}.")
+        for tensor in self.named_state().values():
+            if isinstance(tensor, Tensor) and tensor.dtype.kind == "f":
+                gradient, tensor.grad = tensor.grad, None
+                tensor._take(tensor.astype(dtype))
+                tensor.grad = gradient
+        return self
+
+    def extra_repr(self) -> str:
+        """The settings to show between the brackets of `repr`."""
+        return ""
+
+    def __repr__(self) -> str:
+        return self._describe(())
+
+    def _describe(self, above: tuple["Module", ...]) -> str:
+        sizes = [(np.size(p), p.requires_grad) for p in self.parameters()]
+        count, frozen = sum(n for n, _ in sizes), sum(n for n, trains in sizes if not trains)
+        note = f"  # {count:,} parameter{'s' * (count != 1)}" * bool(
+            count
+        ) + f", {frozen:,} frozen" * bool(frozen)
+        lines = [
+            f"{name}: {child._describe((self, *above))}"
+            for name, child in self._members()
+            if isinstance(child, Module) and all(child is not m for m in (self, *above))
+        ]
+        head = f"{type(self).__name__}({self.extra_repr()}"
+        if not lines:
+            return f"{head}){note}"
+        return f"{head}{note}\n" + textwrap.indent("\n".join(lines), "  ") + "\n)"

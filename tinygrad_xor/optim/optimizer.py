@@ -1,0 +1,242 @@
+"""What all optimizers share: parameter groups, state, and running an update rule."""
+
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Node, Tensor, Value, no_grad
+from ..autograd.mode import is_tracing
+from ..autograd.state import clear_grad, has_grad, load_state, snapshot
+from ..autograd.tensor import wrap
+from ..errors import ArgumentError, GraphError, UnsupportedError
+from ..ops import Array
+from ..ops.op import quiet
+
+_BELOW_ONE = ("betas", "alpha")
+
+
+def checked_setting(name: str, value: Any) -> Any:
+    if isinstance(value, bool | np.bool_) and name in ("nesterov", "centered"):
+        return bool(value)
+    parts = list(value) if name == "betas" and np.iterable(value) else [value]
+    limit = 1 if name in _BELOW_ONE else np.inf
+    if len(parts) != 1 + (name == "betas") or not all(
+        isinstance(part, numbers.Real) and 0 <= part < limit for part in parts
+    ):
+        what = "two numbers" if name == "betas" else "a number"
+        raise ArgumentError(
+            f"{name} must be {what} from 0 up to but not including {limit}, not {value!r}."
+        )
+    return tuple(map(float, parts)) if name == "betas" else float(value)
+
+
+def distinct_leaves(params: Any) -> list[Any]:
+    """Each parameter once, in order."""
+    if isinstance(params, Node) or not isinstance(params, Iterable):
+        raise UnsupportedError(
+            f"Give a list of parameters, such as model.parameters(), not one {type(params).__name__}."
+        )
+    leaves = list({id(leaf): leaf for leaf in params}.values())
+    for leaf in leaves:
+        if not isinstance(leaf, Node):
+            raise UnsupportedError(
+                f"Parameters are Tensors or Values, not {type(leaf).__name__}. Pass model.parameters()."
+            )
+        if leaf.requires_grad and leaf.inputs:
+            raise GraphError(
+                f"A result of {leaf.op} gets no gradient to train by. Make it a leaf: tx.nn.Parameter(...)."
+            )
+    return leaves
+
+
+class Group(MutableMapping[str, Any]):
+    """Parameters that share settings. The rate is a Tensor, so compiled code follows its changes."""
+
+    def __init__(self, params: list[Any], settings: Mapping[str, Any]) -> None:
+        self.params = params
+        self.rate = Tensor(checked_setting("lr", settings["lr"]))
+        self.settings = {k: checked_setting(k, v) for k, v in settings.items() if k != "lr"}
+
+    def __getitem__(self, name: str) -> Any:
+        if name == "lr":
+            return self.rate.detach() if is_tracing() else self.rate.item()
+        return self.params if name == "params" else self.settings[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name == "lr" and isinstance(value, Tensor) and is_tracing():
+            self.rate.assign(value)
+        elif name == "lr":
+            self.rate.assign(
+                checked_setting(name, value.item() if isinstance(value, Tensor) else value)
+            )
+        elif name in self.settings:
+            self.settings[name] = checked_setting(name, value)
+        else:
+            raise ArgumentError(f"{name!r} cannot be set. Choose from {['lr', *self.settings]}.")
+
+    def __delitem__(self, name: str) -> None:
+        raise UnsupportedError(f"A group cannot do without {name!r}.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(("params", "lr", *self.settings))
+
+    def __len__(self) -> int:
+        return len(self.settings) + 2
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={self[name]}" for name in ("lr", *self.settings))
+        return f"Group({len(self.params)} params{settings})"
+
+
+class Optimizer:
+    """Runs `update` on each parameter that has a gradient.
+
+    `params` is a list of Tensors or Values, or a list of dicts, each with its own "params" and
+    any settings that differ from the defaults.
+    """
+
+    def __init__(self, params: Any, **defaults: Any) -> None:
+        if isinstance(params, Iterable) and not isinstance(params, Node):
+            params = list(params)
+        grouped = isinstance(params, list) and bool(params) and isinstance(params[0], Mapping)
+        self.param_groups = [
+            self._group(spec, defaults) for spec in (params if grouped else [{"params": params}])
+        ]
+        leaves = self.parameters()
+        if not leaves:
+            raise ArgumentError("The optimizer got no parameters. Pass model.parameters().")
+        if len(set(map(id, leaves))) < len(leaves):
+            raise ArgumentError(
+                "A parameter is in two groups, whose settings may differ. Put it in one."
+            )
+        self.state = {
+            leaf: {
+                name: Tensor(start)
+                for name, start in self.initial_state(
+                    np.zeros_like(leaf._value), group.settings
+                ).items()
+            }
+            for group in self.param_groups
+            for leaf in group.params
+        }
+
+    def _group(self, spec: Mapping[str, Any], defaults: dict[str, Any]) -> Group:
+        own = {name: value for name, value in spec.items() if name != "params"}
+        if "params" not in spec or not own.keys() <= defaults.keys():
+            raise ArgumentError(
+                f"A group holds 'params' and any of {list(defaults)}, not {list(spec)}."
+            )
+        params = spec["params"]
+        return Group(
+            distinct_leaves([params] if own and isinstance(params, Node) else params),
+            defaults | own,
+        )
+
+    def initial_state(self, zeros: np.ndarray, settings: dict[str, Any]) -> dict[str, Array]:
+        """What the rule remembers for one parameter, before the first step."""
+        return {}
+
+    def update(
+        self, p: Array, g: Array, state: dict[str, Array], lr: Array, **settings: Any
+    ) -> Array:
+        """The rule, in plain NumPy: return the new parameter, and put the new state in `state`."""
+        raise NotImplementedError
+
+    def parameters(self) -> list[Any]:
+        return [leaf for group in self.param_groups for leaf in group.params]
+
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate. Assigning it sets the rate of every group."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, value: Any) -> None:
+        for group in self.param_groups:
+            group["lr"] = value
+
+    def zero_grad(self) -> None:
+        for group in self.param_groups:
+            for leaf in group.params:
+                clear_grad(leaf)
+
+    @quiet
+    def step(self) -> None:
+        """Move every parameter that has a gradient, and leave `.grad` as it is."""
+        update = self._update_tensors if is_tracing() else self._update_arrays
+        for group in self.param_groups:
+            for leaf in group.params:
+                if has_grad(leaf):
+                    update(leaf, group)
+
+    def _update_tensors(self, leaf: Any, group: Group) -> None:
+        live = self.state[leaf]
+        state = dict(live)
+        with no_grad():
+            leaf.data = self.update(leaf, leaf.grad, state, group.rate, **group.settings)
+            for name, tensor in live.items():
+                tensor.assign(state[name])
+
+    def _update_arrays(self, leaf: Any, group: Group) -> None:
+        live = self.state[leaf]
+        state = {name: _raw(tensor) for name, tensor in live.items()}
+        g = leaf.grad if isinstance(leaf, Value) else leaf.grad._value
+        moved = self.update(leaf._value, g, state, _raw(group.rate), **group.settings)
+        for name, tensor in live.items():
+            tensor._take(wrap(np.asarray(state[name], tensor.dtype)))
+        if isinstance(leaf, Value):
+            leaf.data = float(moved)
+        else:
+            leaf._take(wrap(np.asarray(moved, leaf.dtype)))
+
+    def named_state(self) -> dict[str, Tensor]:
+        """The live state of each parameter, as "0.exp_avg" and so on."""
+        states = enumerate(self.state[leaf] for leaf in self.parameters())
+        return {f"{i}.{name}": tensor for i, state in states for name, tensor in state.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and settings, laid out as in PyTorch."""
+        leaves = self.parameters()
+        positions = iter(range(len(leaves)))
+        return {
+            "state": {i: snapshot(self.state[leaf]) for i, leaf in enumerate(leaves)},
+            "param_groups": [
+                {**group, "params": [next(positions) for _ in group.params]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Take all of `saved` or, if any of it does not fit, none of it."""
+        sizes = [len(group["params"]) for group in saved["param_groups"]]
+        if sizes != [len(group.params) for group in self.param_groups]:
+            raise ArgumentError(
+                f"The state is for groups of {sizes} parameters, unlike {self.param_groups}."
+            )
+        settings = []
+        for group, given in zip(self.param_groups, saved["param_groups"], strict=True):
+            if missing := [name for name in group if name not in given]:
+                raise ArgumentError(
+                    f"The state lacks {missing}. Was it saved from a {type(self).__name__}?"
+                )
+            settings.append(
+                {name: checked_setting(name, given[name]) for name in group if name != "params"}
+            )
+        flat = {
+            f"{i}.{name}": x for i, state in saved["state"].items() for name, x in state.items()
+        }
+        load_state(self.named_state(), flat)
+        for group, values in zip(self.param_groups, settings, strict=True):
+            group.update(values)
+
+
+def _raw(tensor: Tensor) -> Array:
+    """Scalars become Python floats, which take on the dtype of the arrays that they meet."""
+    return tensor._value if tensor._value.ndim else float(tensor._value)
+
+
+def like(p: Array, scalar: Array) -> Array:
+    """A float64 rate or count, made fit to multiply `p` without changing its dtype."""
+    return scalar.astype(p.dtype) if isinstance(scalar, Tensor) else float(scalar)
