@@ -1,4 +1,4 @@
-"""The random generator. Its whole state is one counter, a Tensor, so compiled code can draw too."""
+"""The random generator. Its state is counters, held as Tensors, so compiled code can draw too."""
 
 import contextlib
 import math
@@ -12,23 +12,27 @@ import numpy as np
 from ..errors import ArgumentError
 from ..ops import Shape
 from ..ops import random as ops
+from .mode import no_grad
 from .numpy_api.table import integers
+from .state import load_state, snapshot
 from .tensor import Tensor
 
 
 class _Generator(threading.local):
-    """Each thread has its own stream, so that seeded runs side by side do not disturb each other."""
+    """Each thread has its own, so that seeded runs side by side do not disturb each other."""
 
-    seeds: "np.random.SeedSequence | None" = None  # from which new threads start
-    counter: Tensor
+    seeds: "np.random.SeedSequence | None" = None  # the latest seed, from which new threads start
 
     def __init__(self) -> None:
-        start = (
-            _Generator.seeds.spawn(1)[0].generate_state(1, np.uint64)[0]
-            if _Generator.seeds
-            else int.from_bytes(os.urandom(8))
-        )
-        self.counter = Tensor(np.uint64(start))
+        if _Generator.seeds is None:
+            starts = np.frombuffer(os.urandom(16), np.uint64)
+        else:
+            starts = _Generator.seeds.spawn(1)[0].generate_state(2, np.uint64)
+        # Shuffles count apart from other draws, so that many epochs can be shuffled at once.
+        self.counter, self.shuffles = Tensor(starts[0]), Tensor(starts[1])
+
+    def named_state(self) -> dict[str, Tensor]:
+        return {"counter": self.counter, "shuffles": self.shuffles}
 
 
 generator = _Generator()
@@ -46,17 +50,19 @@ def manual_seed(seed: int) -> None:
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise ArgumentError(f"A seed is a whole number from 0 up, not {seed!r}.")
     seeds = _Generator.seeds = np.random.SeedSequence(int(seed))
-    generator.counter.assign(seeds.generate_state(1, np.uint64)[0])
+    starts = seeds.generate_state(2, np.uint64)
+    generator.counter.assign(starts[0])
+    generator.shuffles.assign(starts[1])
 
 
 @contextlib.contextmanager
 def preserved_random_state() -> Iterator[None]:
     """Undo, on leaving, whatever was drawn or seeded inside."""
-    counter, seeds = generator.counter.detach(), _Generator.seeds
+    state, seeds = snapshot(generator.named_state()), _Generator.seeds
     try:
         yield
     finally:
-        generator.counter.assign(counter)
+        load_state(generator.named_state(), state)
         _Generator.seeds = seeds
 
 
@@ -67,16 +73,24 @@ def _shape(shape: tuple[int | Shape, ...]) -> Shape:
     return lengths
 
 
+def draw(counter: Tensor, shape: Shape) -> Tensor:
+    with no_grad():
+        draws = ops.uniform(counter, shape=shape)
+        skip(counter, math.prod(shape))
+    return draws
+
+
+def skip(counter: Tensor, draws: int) -> None:
+    counter.assign(counter + draws * ops.STRIDE % 2**64)
+
+
 def rand(*shape: int | Shape) -> Tensor:
     """Numbers drawn evenly from [0, 1). Under `tx.compile` they are drawn anew on every call.
 
     >>> tx.rand(2, 3).shape
     (2, 3)
     """
-    counter, lengths = generator.counter, _shape(shape)
-    draws = ops.uniform(counter.detach(), shape=lengths)
-    counter.assign(counter + math.prod(lengths) * ops.STRIDE % 2**64)
-    return draws
+    return draw(generator.counter, _shape(shape))
 
 
 def randn(*shape: int | Shape) -> Tensor:

@@ -95,12 +95,14 @@ class Tensor(ArrayMethods):
         """The gradient that `backward()` has added up here, or None if none has arrived."""
         if watcher := current().watcher:
             watcher.use_grad(self, writing=False)
+        if self._grad is not None:
+            self._grad._private = False
         return self._grad
 
     @grad.setter
     def grad(self, gradient: Any) -> None:
         if gradient is not None and gradient is not self._grad:
-            gradient = wrap(self._fitted(gradient, "A gradient", broadcast=False)._value)
+            gradient = self._fitted(gradient, "A gradient", broadcast=False).detach()
         if watcher := current().watcher:
             watcher.use_grad(self, writing=True)
         self._grad = gradient
@@ -158,6 +160,10 @@ class Tensor(ArrayMethods):
             watcher.write(self, source)
         self._value = source._value
         self._private = source._private = False
+        self._forget()
+
+    def _forget(self) -> None:
+        """New numbers did not come from the old op."""
         if not self._requires_grad:
             self.op, self.inputs, self.saved = None, (), ()
 

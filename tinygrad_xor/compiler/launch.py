@@ -1,0 +1,183 @@
+"""The Python that surrounds each run: check the guards, gather the arrays, run, hand out results.
+
+It is generated as straight-line code because it runs on every call, and on a small model a loop
+over the guards would take longer than the training step.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor
+from ..autograd.tensor import wrap
+from ..autograd.trees import Structure, unflatten
+from .arguments import Arguments, after_sigmoid, sealed
+from .guards import Guard, Guards, compiled
+from .numpy_backend import Binding
+from .program import Program, Var
+from .trace import Cell
+
+MISS = object()  # the answer of a variant whose guards do not hold
+_CACHE_LINE = 64
+
+
+@dataclass
+class Result:
+    var: Var | None  # None for something that is no Tensor
+    requires_grad: bool = False
+    logits: Var | None = None
+    constant: Any = None
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Whole vectors load fastest when they do not straddle cache lines."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 256 * _CACHE_LINE:
+        return np.empty(shape, dtype)
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+
+
+def private_copy(tensor: Tensor) -> Tensor:
+    """Native code updates state in place, so nothing else may hold the array that it is given."""
+    copy = aligned_empty(tensor._value.shape, tensor._value.dtype)
+    copy[...] = tensor._value
+    tensor._value, tensor._private = copy, True
+    return tensor
+
+
+def new_grad(tensor: Tensor, keep: bool) -> Tensor:
+    grad = wrap(aligned_empty(tensor._value.shape, tensor._value.dtype))
+    if keep and tensor._grad is not None:
+        grad._value[...] = tensor._grad._value
+    grad._private = True
+    return grad
+
+
+def constant_result(value: Any, lead: tuple[int, ...]) -> Any:
+    if lead and isinstance(value, int | float | np.ndarray | np.number | np.bool_):
+        return Tensor(np.broadcast_to(value, (*lead, *np.shape(value))))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+class Launch:
+    def __init__(
+        self,
+        guards: Guards,
+        tests: list[Guard],
+        arity: int,
+        arguments: Arguments,
+        cells: list[Cell],
+        results: list[Result],
+        structure: Structure,
+        effects: list[tuple[Any, str, bool]],
+    ) -> None:
+        self._guards, self._tests, self._arity = guards, tests, arity
+        self._prepare: list[str] = []
+        self._commit = [f"setattr({guards.name(o)}, {guards.name(n)}, {v})" for o, n, v in effects]
+        self._arrays: list[str] = []  # the code for each array of a run
+        self._stepping: set[int] = set()
+        self._sources: dict[Var, int] = {}
+        self._targets: list[int] = []
+        self.outputs: list[Var] = []
+        # Whether a second step finds things as the first did, so that many can run in one go.
+        self.repeats = not effects
+        self.uses_argument_state = False
+
+        for var, code in arguments.sources.items():
+            self._sources[var] = self._array(f"contiguous({code})", stepping=True)
+        for cell in cells:
+            holder = arguments.holders.get(id(cell.tensor))
+            self._add_cell(cell, holder or guards.name(cell.tensor), is_argument=holder is not None)
+        parts = ", ".join(self._add_result(result) for result in results)
+        if structure is None:
+            self._returned = parts
+        else:
+            self._returned = f"unflatten({guards.name(structure)}, [{parts}])"
+
+    def _array(self, code: str, stepping: bool = False) -> int:
+        self._arrays.append(code)
+        if stepping:
+            self._stepping.add(len(self._arrays) - 1)
+        return len(self._arrays) - 1
+
+    def _output(self, var: Var, position: int) -> None:
+        self.outputs.append(var)
+        self._targets.append(position)
+
+    def _add_cell(self, cell: Cell, holder: str, is_argument: bool) -> None:
+        self.uses_argument_state |= is_argument and (cell.is_written or cell.is_grad)
+        self.repeats &= not cell.is_read or (cell.before is None) == (cell.after is None)
+        place = f"{holder}._grad" if cell.is_grad else holder
+        if not cell.is_written or cell.after is None:
+            if cell.is_written:
+                self._commit.append(f"{place} = None")
+            if cell.before is not None:
+                self._sources[cell.before] = self._array(f"contiguous({place}._value)", is_argument)
+            return
+        if cell.is_grad:  # a new one is put in place only if a step succeeds
+            grad = f"g{len(self._arrays)}"
+            fresh = f"new_grad({holder}, {cell.before is not None})"
+            self._prepare.append(f"{grad} = {place}")
+            self._prepare.append(f"if {grad} is None or not {grad}._private: {grad} = {fresh}")
+            self._commit.append(f"{place} = {grad}")
+            place = grad
+        else:
+            self._prepare.append(f"if not {holder}._private: private_copy({holder})")
+            if cell.tensor.op is not None or is_argument:
+                self._commit.append(f"{holder}._forget()")
+        position = self._array(f"{place}._value")
+        self._output(cell.after, position)
+        if cell.before is not None:
+            self._sources[cell.before] = position
+
+    def _add_result(self, result: Result) -> str:
+        if result.var is None:
+            return f"constant_result({self._guards.name(result.constant)}, lead)"
+        code = f"{'sealed' if result.requires_grad else 'wrap'}({self._room_for(result.var)})"
+        return f"after_sigmoid({code}, {self._room_for(result.logits)})" if result.logits else code
+
+    def _room_for(self, var: Var) -> str:
+        room = f"r{len(self._arrays)}"
+        self._prepare.append(f"{room} = empty(lead + {var.shape}, {self._guards.name(var.dtype)})")
+        self._output(var, self._array(room, stepping=True))
+        return room
+
+    def binding(self, program: Program) -> Binding:
+        inputs = tuple(self._sources[var] for var in program.inputs)
+        return Binding(inputs, tuple(self._targets), frozenset(self._stepping))
+
+    def function(self, run: Callable[..., None]) -> Callable[..., Any]:
+        """`launch(leaves)` takes one step. Given `stacked` leaves, it has `drive` take them all."""
+        names = "".join(f"a{i}, " for i in range(self._arity))
+        arrays = f"({''.join(code + ', ' for code in self._arrays)})"
+        lines = [
+            "def launch(leaves, stacked=None, lead=(), drive=None):",
+            "    try:",
+            f"        ({names}) = leaves",
+            f"        if not ({' and '.join(guard.test for guard in self._tests)}): return MISS",
+            "    except (AttributeError, LookupError, ValueError, TypeError): return MISS",
+            f"    if drive: ({names}) = stacked",
+            *(f"    {line}" for line in self._prepare),
+            f"    error = drive(run, {arrays}) if drive else run({arrays}, 0, 1)",
+            *(f"    {line}" for line in self._commit),
+            "    if error: raise error",
+            f"    return {self._returned}",
+        ]
+        namespace = self._guards.namespace | _HELPERS | {"run": run}
+        exec(compiled("\n".join(lines), "exec"), namespace)
+        return namespace.pop("launch")
+
+
+_HELPERS = {
+    "MISS": MISS,
+    "contiguous": np.ascontiguousarray,
+    "empty": np.empty,
+    **{
+        f.__name__: f
+        for f in (after_sigmoid, constant_result, new_grad, private_copy, sealed, unflatten, wrap)
+    },
+}

@@ -1,0 +1,5 @@
+from ..numpy_backend import NumPyBackend
+
+
+def build(program, binding, samples):
+    return NumPyBackend(program, binding)

@@ -1,0 +1,113 @@
+"""Turns the ops that run on Tensors into a `Program`, merging repeats and folding constants."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor, Value
+from ..autograd.apply import NUMBERS
+from ..autograd.convert import to_array
+from ..autograd.mode import Watcher, using
+from ..autograd.tensor import wrap
+from ..errors import CompileError
+from ..ops import Op
+from ..ops.op import Primitive
+from .program import Instruction, Operand, Program, Var
+
+_SMALL = 4096  # constants up to this many entries are merged when equal
+
+
+class Recorder(Watcher):
+    """Arrays never change, so each array object stands for one variable.
+
+    >>> recorder = Recorder()
+    >>> x = recorder.input(np.ones(3))
+    >>> with using(watcher=recorder):
+    ...     y = np.exp(x) * np.exp(x)
+    >>> [instruction.op.name for instruction in recorder.program([y]).instructions]
+    ['exp', 'multiply']
+    """
+
+    tracing = True
+
+    def __init__(self) -> None:
+        self.inputs: list[Var] = []
+        self.samples: list[np.ndarray] = []  # the inputs' values in this run
+        self.instructions: list[Instruction] = []
+        self._vars: dict[int, tuple[Var, np.ndarray]] = {}  # holds each array, to hold its id
+        self._known: dict[Hashable, Var] = {}
+
+    def input(self, array: np.ndarray) -> Tensor:
+        """A Tensor that stands for a new input of the program."""
+        view = array.view()
+        self.inputs.append(self._bind(view, Var.like(view)))
+        self.samples.append(view)
+        return wrap(view)
+
+    def program(self, outputs: list[Tensor]) -> Program:
+        results = [self.var(tensor) for tensor in outputs]
+        return Program(self.inputs, self.instructions, results).without_dead_code()
+
+    def _bind(self, array: np.ndarray, var: Var) -> Var:
+        self._vars[id(array)] = var, array
+        return var
+
+    def var(self, tensor: Tensor) -> Var:
+        return self.var_of(tensor._value)
+
+    def var_of(self, array: np.ndarray) -> Var:
+        return self._vars[id(array)][0] if id(array) in self._vars else self._constant(array)
+
+    def _constant(self, array: np.ndarray) -> Var:
+        var = Var(array.shape, array.dtype, array)
+        if array.size <= _SMALL:
+            var = self._known.setdefault((array.shape, array.dtype, array.tobytes()), var)
+        return self._bind(array, var)
+
+    def _operand(self, x: Any) -> Operand:
+        if isinstance(x, Tensor):
+            return self.var(x)
+        if type(x) in NUMBERS:
+            return x
+        return self._constant(to_array(x.data if isinstance(x, Value) else x))
+
+    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
+        args = tuple([self._operand(x) for x in operands])
+        with using(watcher=None):
+            result = run(op, operands, settings)
+        fixed = all(not isinstance(arg, Var) or arg.constant is not None for arg in args)
+        if not fixed and id(result._value) not in self._vars:  # if it is, the op changed nothing
+            self._bind(result._value, self._emit(op, args, settings, result._value))
+        return result
+
+    def _emit(self, op: Op, args: tuple[Operand, ...], settings: Any, value: np.ndarray) -> Var:
+        described = [arg if isinstance(arg, Var) else repr(arg) for arg in args]
+        # A user's settings can be anything, so two calls with them are never taken for one.
+        details = object() if settings and isinstance(op, Primitive) else repr(settings)
+        key = (op, *described, details)
+        if key not in self._known:
+            self._known[key] = Var.like(value)
+            self.instructions.append(Instruction(op, args, settings, self._known[key]))
+        return self._known[key]
+
+    def read(self, tensor: Any, how: str) -> None:
+        if isinstance(tensor, Tensor) and self.var(tensor).constant is None:
+            self.refuse(
+                f"{how} reads a Tensor's numbers, which differ from call to call",
+                "Choose between values with np.where, or return the Tensor and read it outside.",
+            )
+
+    def refuse(self, cause: str, fix: str) -> None:
+        raise CompileError(f"{cause}. {fix}")
+
+    def attempt(self, function: Callable[[], Any]) -> Any:
+        """`function()`, or None, with nothing recorded, if it cannot run on Tensors."""
+        count, known = len(self.instructions), len(self._known)
+        try:
+            return function()
+        except Exception:  # a user's NumPy code can fail on a Tensor in any way at all
+            del self.instructions[count:]
+            while len(self._known) > known:
+                self._known.popitem()
+            return None

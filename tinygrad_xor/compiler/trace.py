@@ -1,0 +1,163 @@
+"""Running the user's function once, to learn its program and the state that it touches."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NoReturn
+
+from ..autograd import Tensor
+from ..autograd.mode import using
+from ..autograd.node import next_order
+from ..autograd.places import Place, quote, users_place
+from ..autograd.tensor import Data
+from ..errors import CompileError
+from ..ops import Op, Rule
+from ..ops.indexing import getitem
+from ..ops.op import Primitive, quiet
+from .program import Var
+from .recorder import Recorder
+
+
+def refusal(cause: str, fix: str, place: Place | None) -> CompileError:
+    return CompileError(f"Cannot compile: {cause}.{quote(place)}\n{fix}")
+
+
+@dataclass(eq=False)
+class Cell:
+    """One piece of state: the numbers or the `.grad` of a Tensor from outside the function."""
+
+    tensor: Tensor
+    is_grad: bool
+    original: Any  # what to put back after the trace
+    is_read: bool = True
+    before: Var | None = None  # None for a gradient that is absent, or is never read
+    after: Var | None = None
+    is_written: bool = False
+
+
+class Trace(Recorder):
+    """A recorder that also takes in outside Tensors as they are met, and can put them back."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells: dict[tuple[int, bool], Cell] = {}
+        self.error: CompileError | None = None
+        self._start = next_order()
+        self._attempting = False
+
+    def var(self, tensor: Tensor) -> Var:
+        tensor = tensor.owner if isinstance(tensor, Data) else tensor
+        if tensor.order < self._start and (id(tensor), False) not in self.cells:
+            original = tensor._value, tensor.op, tensor.inputs, tensor.saved
+            tensor._value, tensor._private = self.input(tensor._value)._value, False
+            self.cells[id(tensor), False] = Cell(tensor, False, original, before=self.inputs[-1])
+        return super().var(tensor)
+
+    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
+        masks = [x for x in operands[1:] if isinstance(x, Tensor) and x.dtype == bool]
+        if op is getitem and any(self.var(mask).constant is None for mask in masks):
+            self.refuse(
+                "a boolean index gives a result whose length differs from call to call",
+                "Keep the shape: write np.where(mask, x, 0) for x[mask].",
+            )
+        if any(isinstance(setting, Tensor) for setting in settings.values()):
+            self.refuse(f"{op.name} got a Tensor by keyword", "Pass it by position.")
+        return super().apply(run, op, operands, settings)
+
+    def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
+        if not isinstance(node.op, Primitive):
+            return super().pull(node, rule, g, values)
+        self._attempting = True
+        part = self.attempt(lambda: rule(g, *values, **node.settings))
+        self._attempting = False
+        if part is not None:
+            return part
+        # The rule needs real arrays, so the program will call it as it is.
+        return Primitive(f"{node.op.name}_rule", rule, ())(g, *values, **node.settings)
+
+    def write(self, tensor: Any, source: Any) -> None:
+        self.var(source)
+        self.var(tensor)
+        if tensor.order < self._start and tensor.dtype != source.dtype:
+            self.refuse("it changes the dtype of a Tensor from outside", "Convert it beforehand.")
+
+    def use_grad(self, tensor: Any, writing: bool) -> None:
+        if tensor.order < self._start and (id(tensor), True) not in self.cells:
+            cell = self.cells[id(tensor), True] = Cell(tensor, True, tensor._grad, not writing)
+            if cell.is_read and tensor._grad is not None:
+                tensor._grad = self.input(tensor._grad._value)
+                cell.before = self.inputs[-1]
+
+    def refuse(self, cause: str, fix: str, frame: FrameType | None = None) -> NoReturn:
+        error = refusal(cause, fix, users_place(frame))
+        if not self._attempting:  # kept, in case the user's code catches it
+            self.error = self.error or error
+        raise error
+
+    @quiet
+    def run(self, function: Callable[[], Any]) -> Any:
+        """`function()`, recorded. Outside Tensors end as they began, whatever happens."""
+        try:
+            with using(watcher=self), _profiled(self._check_call):
+                result = function()
+            for cell in list(self.cells.values()):
+                final = cell.tensor._grad if cell.is_grad else cell.tensor
+                cell.after = None if final is None else self.var(final)
+                cell.is_written = cell.after is not cell.before or not cell.is_read
+        except Exception as error:
+            if self.error is None or self.error is error:
+                raise
+        finally:
+            for cell in self.cells.values():
+                tensor = cell.tensor
+                if cell.is_grad:
+                    tensor._grad = cell.original
+                else:
+                    tensor._value, tensor.op, tensor.inputs, tensor.saved = cell.original
+        if self.error:
+            raise self.error
+        return result
+
+    def _check_call(self, frame: FrameType, event: str, called: Any) -> None:
+        if event == "c_call" and _reaches_outside(called) and not _is_housekeeping(frame):
+            self.refuse(
+                f"it calls {called.__qualname__}(), which a compiled program would not repeat",
+                "Call it outside, and pass the result in. For random numbers use tx.rand or tx.randn.",
+                frame,
+            )
+
+
+def _reaches_outside(called: Any) -> bool:
+    """Whether a built-in function reads the clock or the system, or does input or output."""
+    name, owner = called.__name__, getattr(called, "__self__", None)
+    home = called.__module__ or (owner if isinstance(owner, type) else type(owner)).__module__
+    if home in ("posix", "nt"):
+        return name not in ("fspath", "_path_normpath")
+    return (
+        home in ("time", "io", "_io", "_socket", "socket", "_queue")
+        or (home == "builtins" and name in ("print", "input"))
+        or (home == "datetime" and name in ("now", "utcnow", "today"))
+    )
+
+
+def _is_housekeeping(frame: FrameType | None) -> bool:
+    """Whether this is part of an import, a warning or a refusal, which happen once in any case."""
+    while frame is not None and frame.f_code is not Trace.run.__wrapped__.__code__:  # type: ignore[attr-defined]
+        if frame.f_code.co_name in ("_find_and_load", "_showwarnmsg", "refusal", "__del__"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@contextlib.contextmanager
+def _profiled(hook: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    outer = sys.getprofile()
+    sys.setprofile(hook)
+    try:
+        yield
+    finally:
+        sys.setprofile(outer if callable(outer) else None)
+        if hasattr(outer, "enable"):  # cProfile's hook is no function, and must install itself
+            outer.enable()  # type: ignore[union-attr]
