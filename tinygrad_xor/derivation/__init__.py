@@ -1,0 +1,1 @@
+"""Backpropagation written out from a graph, as formulas and as NumPy source."""
