@@ -21,16 +21,16 @@ def ancestors(root: Node, differentiable: bool = False) -> list[Node]:
     nodes, seen = [root], {root}
     for node in nodes:
         for parent in node.inputs:
-            if parent not in seen and parent is not None:
-                if parent.requires_grad or not differentiable:
-                    seen.add(parent)
-                    nodes.append(parent)
+            if parent in seen or parent is None or (differentiable and not parent.requires_grad):
+                continue
+            seen.add(parent)
+            nodes.append(parent)
     nodes.sort(key=attrgetter("order"), reverse=True)
     return nodes
 
 
 def walk(
-    nodes: list[Any], seed: Array, pull: Pull | None = None, only: Container[Node] | None = None
+    nodes: list[Any], seed: Array, pull: Pull | None = None, only: Container[Any] | None = None
 ) -> Iterator[tuple[Any, Array]]:
     """Apply the chain rule from `nodes[0]` down, and yield each node with its whole gradient.
 

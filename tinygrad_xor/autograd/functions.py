@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError, ShapeError
-from ..ops import activations, arithmetic, linalg, losses, shapes, transcendental
+from ..ops import activations, arithmetic, linalg, logic, losses, shapes, transcendental
 from .convert import to_dtype
 from .numpy_api.table import integers, many_axes
 from .random import rand
@@ -176,7 +176,7 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
     x = as_float(x)
     if not training or p == 0:
         return x
-    return np.where(rand(x.shape) >= p, x * (1 / (1 - p) if p < 1 else 1), 0)
+    return logic.where(rand(x.shape) >= p, x * (1 / (1 - p) if p < 1 else 1), 0)
 
 
 def pair(value: Any, name: str, least: int = 1) -> tuple[int, int]:
@@ -189,7 +189,7 @@ def pair(value: Any, name: str, least: int = 1) -> tuple[int, int]:
     return both[0], both[-1]
 
 
-def _patches(x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, fill: float) -> Any:
+def _patches(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: float) -> Any:
     """The windows over images, with shape (..., channels, rows, columns, *size)."""
     dilation = pair(dilation, "dilation")
     reach = tuple((n - 1) * d + 1 for n, d in zip(size, dilation, strict=True))

@@ -146,7 +146,7 @@ def _class_loss(
     axis = min(scores.ndim - 1, 1)  # as in PyTorch
     classes, label_shape = scores.shape[axis], scores.shape[:axis] + scores.shape[axis + 1 :]
     if target.shape == label_shape:
-        rows = one_hot(target, classes, scores.dtype)
+        rows: Any = one_hot(target, classes, scores.dtype)
         rows = rows if scores.ndim <= 2 else np.moveaxis(rows, -1, axis)
     elif target.shape == scores.shape:
         rows = as_float(target, scores.dtype)

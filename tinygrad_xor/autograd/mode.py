@@ -1,4 +1,4 @@
-"""What the current thread is doing: recording gradients or not, inside which module, under whose watch."""
+"""What this thread is doing: recording gradients or not, in which module, under whose watch."""
 
 import contextlib
 from collections.abc import Callable, Iterator

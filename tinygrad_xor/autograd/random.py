@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import ArgumentError
-from ..ops import Shape
+from ..ops import Array, Shape
 from ..ops import random as ops
 from .mode import no_grad
 from .numpy_api.table import integers
@@ -24,9 +24,8 @@ class _Generator(threading.local):
     seeds: "np.random.SeedSequence | None" = None  # the latest seed, from which new threads start
 
     def __init__(self) -> None:
-        if _Generator.seeds is None:
-            starts = np.frombuffer(os.urandom(16), np.uint64)
-        else:
+        starts: Array = np.frombuffer(os.urandom(16), np.uint64)
+        if _Generator.seeds is not None:
             starts = _Generator.seeds.spawn(1)[0].generate_state(2, np.uint64)
         # Shuffles count apart from other draws, so that many epochs can be shuffled at once.
         self.counter, self.shuffles = Tensor(starts[0]), Tensor(starts[1])

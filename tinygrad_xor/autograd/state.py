@@ -28,22 +28,21 @@ def checked_state(
     missing = [name for name in live if name not in given]
     unknown = [name for name in given if name not in live]
     if strict and (missing or unknown):
-        problems = [f"it lacks {missing}"] * bool(missing) + [
-            f"there is no place for {unknown}"
-        ] * bool(unknown)
+        problems = [f"it lacks {missing}"] if missing else []
+        problems += [f"there is no place for {unknown}"] if unknown else []
         raise ArgumentError(
-            f"The state does not fit: {' and '.join(problems)}. Build the same layers as when it was saved."
+            f"The state does not fit: {' and '.join(problems)}. "
+            "Build the same layers as when it was saved."
         )
-    fitted = {}
-    for name in (name for name in live if name in given):
-        try:
-            fitted[name] = (
-                as_tensor(live[name])._fitted(given[name], "It", broadcast=False).detach()
-            )
-        except Error as error:
-            kind = ShapeError if isinstance(error, ShapeError) else ArgumentError
-            raise kind(f"The state does not fit at {name!r}. {error}") from error
-    return fitted
+    return {name: _fitted(name, live[name], given[name]) for name in live if name in given}
+
+
+def _fitted(name: str, leaf: Any, values: Any) -> Tensor:
+    try:
+        return as_tensor(leaf)._fitted(values, "It", broadcast=False).detach()
+    except Error as error:
+        kind = ShapeError if isinstance(error, ShapeError) else ArgumentError
+        raise kind(f"The state does not fit at {name!r}. {error}") from error
 
 
 @no_grad()

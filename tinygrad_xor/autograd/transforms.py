@@ -63,6 +63,8 @@ def _in_graph(values: Any) -> bool:
 class _Call:
     """One recorded call of a function, ready to have gradients pulled back through it."""
 
+    aux: Any
+
     def __init__(self, fn: Function, primals: Any, has_aux: bool = False, others: Any = ()) -> None:
         given, self.structure = flatten(primals)
         outer = current()
@@ -146,11 +148,11 @@ def _call_with(
     fn: Function, argnums: Argnums, args: tuple[Any, ...], options: Any, has_aux: bool = False
 ) -> _Call:
     positions = [argnums] if isinstance(argnums, int) else list(argnums)
-    if any(not -len(args) <= i < len(args) for i in positions) or len(
-        {i % len(args) for i in positions}
-    ) < len(positions):
+    distinct = {i % len(args) for i in positions if -len(args) <= i < len(args)}
+    if len(distinct) < len(positions):
         raise ArgumentError(
-            f"argnums={argnums} must name different positional arguments, of which there are {len(args)}."
+            f"argnums={argnums} must name different positional arguments, "
+            f"of which this call has {len(args)}."
         )
 
     def partial(*chosen: Any) -> Any:
@@ -234,7 +236,7 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
 
 
 def _blocks(linear_map: Function, sources: list[Tensor], targets: list[Tensor]) -> list[list[Any]]:
-    """A linear map's matrix, one unit vector at a time: `[s][t]` has shape `(*s.shape, *t.shape)`."""
+    """A linear map's matrix, a unit vector at a time. `[s][t]` has shape `s.shape + t.shape`."""
     zeros = [wrap(np.zeros(source.shape, source.dtype)) for source in sources]
     blocks = []
     for position, source in enumerate(sources):
@@ -242,17 +244,14 @@ def _blocks(linear_map: Function, sources: list[Tensor], targets: list[Tensor]) 
         for entry in range(source.size):
             unit = wrap(np.eye(1, source.size, entry, source.dtype).reshape(source.shape))
             rows.append(linear_map([*zeros[:position], unit, *zeros[position + 1 :]]))
-        stacks = [np.stack(row) for row in zip(*rows, strict=True)] or [
-            as_float(np.zeros(0, t.dtype)) for t in targets
-        ]
-        blocks.append(
-            [s.reshape(source.shape + t.shape) for s, t in zip(stacks, targets, strict=True)]
-        )
+        stacks = [as_float([row[t] for row in rows]) for t in range(len(targets))]
+        pairs = zip(stacks, targets, strict=True)
+        blocks.append([s.reshape(source.shape + t.shape).astype(t.dtype) for s, t in pairs])
     return blocks
 
 
 def jacobian(fn: Function, argnums: Argnums = 0) -> Function:
-    """A function that gives every derivative of `fn`, with shape `(*result.shape, *argument.shape)`.
+    """A function that gives every derivative of `fn`, with shape `result.shape + argument.shape`.
 
     >>> tx.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],

@@ -65,6 +65,8 @@ class Value(Node):
     """
 
     __slots__ = ("data", "grad", "settings")
+    data: float
+    grad: float
     requires_grad = _keeps_grad = True
 
     def __init__(self, data: float, label: str | None = None) -> None:
@@ -88,7 +90,7 @@ class Value(Node):
     @staticmethod
     def __apply_op__(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
         is_scalar = op.elementwise or type(op) is not Op
-        if not is_scalar or not all([isinstance(x, _SCALARS) for x in operands]):
+        if not is_scalar or not all(isinstance(x, _SCALARS) for x in operands):
             return apply.apply(op, operands, settings)
         if watcher := current().watcher:
             return watcher.apply(_run, op, operands, settings)

@@ -81,7 +81,7 @@ class MLP(Sequential):
     ) -> None:
         if not isinstance(sizes, Iterable) or len(sizes := list(sizes)) < 2:
             raise ArgumentError(
-                f"MLP takes a list of widths from input to output, such as [2, 4, 1], not {sizes!r}."
+                f"MLP takes the widths from input to output, such as [2, 4, 1], not {sizes!r}."
             )
         super().__init__()
         for position, (n_in, n_out) in enumerate(itertools.pairwise(sizes), start=2):

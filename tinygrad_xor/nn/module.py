@@ -82,7 +82,7 @@ class Module:
     def _walk(
         self, prefix: str = "", above: tuple["Module", ...] = ()
     ) -> Iterator[tuple[str, Any]]:
-        """Everything inside, own leaves first. What is shared comes once under each of its names."""
+        """Everything inside, own leaves first. What is shared comes under each of its names."""
         members = self._members()
         yield from ((prefix + name, x) for name, x in members if isinstance(x, Node))
         for name, child in members:

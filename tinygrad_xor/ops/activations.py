@@ -97,7 +97,7 @@ def _below_top(x: Array, axis: Axes) -> tuple[Array, Array]:
 
 
 def _log_total(shifted: Array, axis: Axes) -> Array:
-    """`log(Σ exp(shifted))`. The top entry's 1 stays out of the sum, where it would drown the rest."""
+    """`log(Σ exp(shifted))`. The top entry's 1 stays out of the sum, lest it drown the rest."""
     is_top = (shifted == 0).astype(shifted.dtype)
     ties = total(is_top, axis=axis, keepdims=True) - 1
     return np.log1p(total(np.exp(shifted) - is_top, axis=axis, keepdims=True) + ties)

@@ -60,7 +60,7 @@ def _identity(x: Array) -> Array:
     return x
 
 
-astype = elementwise(_astype, lambda g, out, x, dtype: g)
+astype: Op = elementwise(_astype, lambda g, out, x, dtype: g)
 identity = elementwise(_identity, lambda g, out, x: g)
 detach = elementwise(_identity, name="detach")
 

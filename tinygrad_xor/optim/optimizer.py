@@ -23,7 +23,7 @@ def checked_setting(name: str, value: Any) -> Any:
     parts = list(value) if name == "betas" and np.iterable(value) else [value]
     limit = 1 if name in _BELOW_ONE else np.inf
     if len(parts) != 1 + (name == "betas") or not all(
-        isinstance(part, numbers.Real) and 0 <= part < limit for part in parts
+        isinstance(part, numbers.Real) and 0 <= float(part) < limit for part in parts
     ):
         what = "two numbers" if name == "betas" else "a number"
         raise ArgumentError(
@@ -36,23 +36,26 @@ def distinct_leaves(params: Any) -> list[Any]:
     """Each parameter once, in order."""
     if isinstance(params, Node) or not isinstance(params, Iterable):
         raise UnsupportedError(
-            f"Give a list of parameters, such as model.parameters(), not one {type(params).__name__}."
+            f"Give a list of parameters, such as model.parameters(), "
+            f"not one {type(params).__name__}."
         )
     leaves = list({id(leaf): leaf for leaf in params}.values())
     for leaf in leaves:
         if not isinstance(leaf, Node):
             raise UnsupportedError(
-                f"Parameters are Tensors or Values, not {type(leaf).__name__}. Pass model.parameters()."
+                f"Parameters are Tensors or Values, not {type(leaf).__name__}. "
+                "Pass model.parameters()."
             )
         if leaf.requires_grad and leaf.inputs:
             raise GraphError(
-                f"A result of {leaf.op} gets no gradient to train by. Make it a leaf: tx.nn.Parameter(...)."
+                f"A result of {leaf.op} gets no gradient to train by. "
+                "Make it a leaf: tx.nn.Parameter(...)."
             )
     return leaves
 
 
 class Group(MutableMapping[str, Any]):
-    """Parameters that share settings. The rate is a Tensor, so compiled code follows its changes."""
+    """Parameters that share settings. The rate is a Tensor, so that compiled code follows it."""
 
     def __init__(self, params: list[Any], settings: Mapping[str, Any]) -> None:
         self.params = params

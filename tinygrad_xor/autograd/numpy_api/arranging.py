@@ -213,7 +213,8 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values
         return fresh(out, array)
     if mode != "constant":
         raise UnsupportedError(
-            f"np.pad has no differentiable mode {mode!r}. Use constant, edge, reflect, symmetric or wrap."
+            f"np.pad has no differentiable mode {mode!r}. "
+            "Use constant, edge, reflect, symmetric or wrap."
         )
     spans = list(zip(widths, array.shape, strict=True))
     key = tuple(slice(before, before + n) for (before, _), n in spans)

@@ -113,7 +113,8 @@ def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
                 raise ShapeError(f"In {subscripts!r} on {shapes}, axis {name!r} has two lengths.")
             lengths[name] = n if n != 1 else lengths.get(name, 1)
 
-    out, out_axes = None, []
+    out: Array = None
+    out_axes: list[Any] = []
     for position, (x, term) in enumerate(zip(arrays, terms, strict=True)):
         later = {name for other in [*terms[position + 1 :], result] for name in other}
         if list(x.shape) != (shape := [lengths[name] for name in term]):

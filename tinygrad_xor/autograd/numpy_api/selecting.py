@@ -96,11 +96,15 @@ def diag(v: Array, k: int = 0) -> Array:
     return indexing.scatter_add(v, rows, columns, key=(OPERAND, OPERAND), shape=(n, n))
 
 
+def _triangle(m: Array, k: int) -> Array:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @implements(np.tril)
 def tril(m: Array, k: int = 0) -> Array:
-    return logic.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, False)
+    return logic.where(_triangle(m, k), m, False)
 
 
 @implements(np.triu)
 def triu(m: Array, k: int = 0) -> Array:
-    return logic.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), False, m)
+    return logic.where(_triangle(m, k - 1), False, m)
