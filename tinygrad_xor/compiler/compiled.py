@@ -245,7 +245,7 @@ def _native(*args: Any) -> Any:
     return build(*args)
 
 
-def _numpy(program: Any, binding: Any, samples: Any) -> NumPyBackend:
+def _numpy(program: Any, binding: Any) -> NumPyBackend:
     return NumPyBackend(program, binding)
 
 

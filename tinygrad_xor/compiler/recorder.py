@@ -1,7 +1,7 @@
 """Turns the ops that run on Tensors into a `Program`, merging repeats and folding constants."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -12,10 +12,15 @@ from ..autograd.mode import Watcher, using
 from ..autograd.tensor import wrap
 from ..errors import CompileError
 from ..ops import Op
+from ..ops.indexing import getitem
 from ..ops.op import Primitive
 from .program import Instruction, Operand, Program, Var
 
 _SMALL = 4096  # constants up to this many entries are merged when equal
+
+
+def _varies(arg: Operand) -> TypeGuard[Var]:
+    return isinstance(arg, Var) and arg.constant is None
 
 
 class Recorder(Watcher):
@@ -33,7 +38,6 @@ class Recorder(Watcher):
 
     def __init__(self) -> None:
         self.inputs: list[Var] = []
-        self.samples: list[np.ndarray] = []  # the inputs' values in this run
         self.instructions: list[Instruction] = []
         self._vars: dict[int, tuple[Var, np.ndarray]] = {}  # holds each array, to hold its id
         self._known: dict[Hashable, Var] = {}
@@ -42,7 +46,6 @@ class Recorder(Watcher):
         """A Tensor that stands for a new input of the program."""
         view = array.view()
         self.inputs.append(self._bind(view, Var.like(view)))
-        self.samples.append(view)
         return wrap(view)
 
     def program(self, outputs: list[Tensor]) -> Program:
@@ -74,10 +77,17 @@ class Recorder(Watcher):
 
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
         args = tuple([self._operand(x) for x in operands])
+        if op is getitem and any(_varies(arg) and arg.dtype == bool for arg in args[1:]):
+            self.refuse(
+                "a boolean index gives a result whose length differs from call to call",
+                "Keep the shape: write np.where(mask, x, 0) for x[mask].",
+            )
+        if any(isinstance(setting, Tensor) for setting in settings.values()):
+            self.refuse(f"{op.name} got a Tensor by keyword", "Pass it by position.")
         with using(watcher=None):
             result = run(op, operands, settings)
-        fixed = all(not isinstance(arg, Var) or arg.constant is not None for arg in args)
-        if not fixed and id(result._value) not in self._vars:  # if it is, the op changed nothing
+        # An array that is known already came from an op that changed nothing.
+        if any(map(_varies, args)) and id(result._value) not in self._vars:
             self._bind(result._value, self._emit(op, args, settings, result._value))
         return result
 

@@ -13,8 +13,7 @@ from ..autograd.node import next_order
 from ..autograd.places import Place, quote, users_place
 from ..autograd.tensor import Data
 from ..errors import CompileError
-from ..ops import Op, Rule
-from ..ops.indexing import getitem
+from ..ops import Rule
 from ..ops.op import Primitive, quiet
 from .program import Var
 from .recorder import Recorder
@@ -54,17 +53,6 @@ class Trace(Recorder):
             tensor._value, tensor._private = self.input(tensor._value)._value, False
             self.cells[id(tensor), False] = Cell(tensor, False, original, before=self.inputs[-1])
         return super().var(tensor)
-
-    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
-        masks = [x for x in operands[1:] if isinstance(x, Tensor) and x.dtype == bool]
-        if op is getitem and any(self.var(mask).constant is None for mask in masks):
-            self.refuse(
-                "a boolean index gives a result whose length differs from call to call",
-                "Keep the shape: write np.where(mask, x, 0) for x[mask].",
-            )
-        if any(isinstance(setting, Tensor) for setting in settings.values()):
-            self.refuse(f"{op.name} got a Tensor by keyword", "Pass it by position.")
-        return super().apply(run, op, operands, settings)
 
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         if not isinstance(node.op, Primitive):

@@ -79,7 +79,7 @@ class Variant:
         self.program = Program(
             trace.inputs, trace.instructions, self.launch.outputs
         ).without_dead_code()
-        self.backend = build(self.program, self.launch.binding(self.program), trace.samples)
+        self.backend = build(self.program, self.launch.binding(self.program))
         self.call = self.launch.function(self.backend.run)
 
     def _call(

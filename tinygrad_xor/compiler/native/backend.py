@@ -1,0 +1,173 @@
+"""The native back end: from a program to machine code, and running that code."""
+
+import collections
+import ctypes
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...errors import CompileError
+from ...ops.op import Primitive, quiet
+from ..launch import aligned_empty
+from ..numpy_backend import Binding, NumPyBackend
+from ..program import Program, Var
+from . import threads
+from .kernels import Callout, Loop, Product
+from .lowering import lower
+from .memory import place_scratch, write_in_place
+from .module import Links, Module
+from .schedule import Schedule
+from .target import MachineCode, Target
+from .views import View
+
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+_CALLOUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+_BYTE = np.dtype(np.uint8)
+
+# Programs that differ only in their data, such as a weight decay, have the same code.
+_machine_code = functools.lru_cache(maxsize=64)(MachineCode)
+
+
+class Plan:
+    """All that can be worked out from a program alone, and shared by the functions that have it."""
+
+    def __init__(self, program: Program, binding: Binding, target: Target) -> None:
+        schedule = Schedule(lower(program), binding, target)
+        self.kernels = write_in_place(schedule, binding)
+        self.scratch_size = place_scratch(self.kernels)
+        self.count = len(schedule.arrays)
+        self.strides = {position: schedule.arrays[position].nbytes for position in binding.stepping}
+        self.constants = aligned_empty((len(schedule.constants),), _BYTE)
+        self.constants[:] = np.frombuffer(schedule.constants, _BYTE)
+        self.module = Module(self.kernels, self.strides, self.count, target)
+        self.callouts = [kernel for kernel in self.kernels if isinstance(kernel, Callout)]
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    """A program that compares by what it does."""
+
+    signature: Any
+    program: Program = field(compare=False)
+
+
+@functools.lru_cache(maxsize=32)
+def _shared_plan(keyed: _Keyed, binding: Binding, target: Target) -> Plan:
+    return Plan(keyed.program, binding, target)
+
+
+def _plan(program: Program, binding: Binding, target: Target) -> Plan:
+    """Plans are kept, unless they hold the user's own functions or a great deal of data."""
+    steps = program.instructions
+    data = sum(
+        var.constant.nbytes for step in steps for var in step.reads if var.constant is not None
+    )
+    if data > 1 << 20 or any(isinstance(step.op, Primitive) for step in steps):
+        return Plan(program, binding, target)
+    return _shared_plan(_Keyed(program.signature(), program), binding, target)
+
+
+class NativeBackend(NumPyBackend):
+    """Any step that the native code declines, having changed nothing, falls to the NumPy code."""
+
+    def __init__(self, program: Program, binding: Binding, target: Target) -> None:
+        super().__init__(program, binding)
+        self.plan = plan = _plan(program, binding, target)
+        self.handed_back = 0
+        self._code = _machine_code(plan.module.source, target, plan.module.is_tiny)
+        self._run = _RUN(self._code.address("run"))
+        self._links = np.zeros(len(Links), np.uintp)
+        self._pool = None
+        if plan.callouts:
+            self._callouts = _Callouts(plan)
+            self._callback = _CALLOUT(self._callouts.run)
+            self._links[Links.CALLOUT] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        if plan.module.is_parallel:
+            pool = threads.pool()
+            self._links[[Links.SPREAD, Links.POOL]] = pool.spread, pool.address
+            uses_blas = any(
+                "matmul" in c.instruction.op.name or "matrix" in c.instruction.op.name
+                for c in plan.callouts
+            )
+            self._pool = (
+                None if uses_blas else pool
+            )  # its threads and ours would fight for the cores
+        self.extras = plan.constants, aligned_empty((plan.scratch_size,), _BYTE), self._links
+
+    def run(self, arrays: tuple[np.ndarray, ...], start: int, stop: int) -> None:
+        while start < stop:
+            if self._pool is None:
+                start = self._run(arrays + self.extras, start, stop)
+            else:
+                with self._pool:
+                    start = self._run(arrays + self.extras, start, stop)
+            if start < stop:
+                if self.plan.callouts and self._callouts.interrupts:
+                    raise self._callouts.interrupts.pop()
+                self.handed_back += 1
+                super().run(arrays, start, start + 1)
+                start += 1
+
+    def report(self) -> list[str]:
+        plan = self.plan
+        loops, products = (
+            sum(isinstance(k, kind) for k in plan.kernels) for kind in (Loop, Product)
+        )
+        lines = [
+            f"{len(self.program.instructions)} ops became native code: {loops} loops and {products} matrix products."
+        ]
+        lines += ["Large ones are spread over the cores."] * plan.module.is_parallel
+        names = collections.Counter(callout.instruction.op.name for callout in plan.callouts)
+        if names:
+            lines.append(
+                f"It calls NumPy for: {', '.join(f'{name} ({n})' for name, n in names.items())}."
+            )
+        else:
+            lines.append("Nothing is left to NumPy.")
+        if self.handed_back:
+            lines.append(
+                f"NumPy took over {self.handed_back} step(s) with extreme or refused values."
+            )
+        return lines
+
+
+class _Callouts:
+    """Runs the instructions that native code leaves to NumPy, on views of its buffers."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.interrupts: list[BaseException] = []
+
+    def _array(self, view: View, arrays: tuple[np.ndarray, ...], step: int) -> np.ndarray:
+        plan, buffer, size = self._plan, view.buffer, view.dtype.itemsize
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        position = plan.count + 1 if buffer.array is None else buffer.array
+        start = buffer.offset + view.offset * size + step * plan.strides.get(position, 0)
+        return np.ndarray(
+            view.shape, view.dtype, arrays[position], start, [s * size for s in view.strides]
+        )
+
+    def run(self, arrays: tuple[np.ndarray, ...], position: int, step: int) -> int:
+        try:
+            self._compute(self._plan.kernels[position], arrays, step)
+        except Exception:  # the NumPy back end will meet it again, and raise it
+            return 1
+        except BaseException as interrupt:  # it cannot pass through native code
+            self.interrupts.append(interrupt)
+            return 1
+        return 0
+
+    @quiet
+    def _compute(self, callout: Any, arrays: tuple[np.ndarray, ...], step: int) -> None:
+        instruction, out = callout.instruction, self._array(callout.out, arrays, step)
+        args = [
+            self._array(callout.args[x], arrays, step) if isinstance(x, Var) else x
+            for x in instruction.args
+        ]
+        result = np.asarray(instruction.op.forward(*args, **instruction.settings))
+        if result.shape != out.shape or result.dtype != out.dtype:
+            raise CompileError("The result differs in shape or dtype from the traced one.")
+        out[...] = result

@@ -1,0 +1,249 @@
+"""Code for a `Loop`: choose which axes fill the vector lanes, and nest loops over the rest."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...ops import reductions
+from ..program import Var
+from . import access, elementwise
+from .ir import INT64, Function, Index, Vector
+from .kernels import Loop
+from .lowering import uniform_value
+from .views import View
+
+_COMBINE = {
+    reductions.total: elementwise.add,
+    reductions.amax: elementwise.maximum,
+    reductions.amin: elementwise.minimum,
+}
+_LONG_SUM = 4096  # float32 sums of more entries than this are added up in float64
+
+
+@dataclass(eq=False)
+class Axis:
+    length: int
+    strides: list[int]  # one for each view
+    is_folded: bool
+    is_serial: bool
+
+
+Tile = dict[Axis, int]  # how many entries of each axis one vector holds
+Body = Callable[[list[str], Tile, list[Vector]], list[Vector]]
+
+
+def _axes(loop: Loop, views: list[View]) -> list[Axis]:
+    """From the slowest to the fastest, with neighbours merged where every view allows."""
+    guide = (
+        loop.writes[0]
+        if loop.writes and not loop.fold and not loop.serial
+        else max(
+            views,
+            key=lambda view: sum(map(bool, view.strides)),
+            default=View.whole(loop.shape, INT64),
+        )
+    )
+    order = (
+        guide.order()
+        if not guide.indices and all(guide.strides[i] for i in guide.order()[-1:])
+        else range(len(loop.shape))
+    )
+    axes: list[Axis] = []
+    for i in (i for i in order if loop.shape[i] != 1):
+        axis = Axis(
+            loop.shape[i], [view.strides[i] for view in views], i in loop.folded, i in loop.serial
+        )
+        outer = axes[-1] if axes else None
+        is_alike = outer and (outer.is_folded, outer.is_serial) == (axis.is_folded, axis.is_serial)
+        if outer and is_alike and outer.strides == [s * axis.length for s in axis.strides]:
+            axis.length *= axes.pop().length
+        axes.append(axis)
+    return axes
+
+
+def _offsets(tile: Tile, view: int) -> list[int]:
+    steps = [
+        range(0, n * axis.strides[view], axis.strides[view]) if axis.strides[view] else [0] * n
+        for axis, n in tile.items()
+    ]
+    return [sum(parts) for parts in itertools.product(*steps)]
+
+
+class LoopCode:
+    def __init__(self, code: Function, loop: Loop, pointers: dict[View, str], parts: int) -> None:
+        self.code, self.loop = code, loop
+        self.views = list(pointers)
+        dtypes = [view.dtype for view in self.views] + [i.out.dtype for i in loop.instructions]
+        self.width = min(map(code.target.lanes, dtypes), default=1)
+        axes = _axes(loop, self.views)
+        self.tile = min(self._tiles(axes), key=lambda tile: self._cost(axes, tile))
+        # The axes that fill the lanes go innermost, though a fold's own come inside those.
+        axes.sort(key=lambda axis: (axis.is_folded, axis in self.tile))
+        self.kept = [axis for axis in axes if not axis.is_folded]
+        self.folded = [axis for axis in axes if axis.is_folded]
+        shareable = self.kept and not (loop.adds and not self._is_apart(self.kept))
+        self.parts = (
+            min(parts, self.kept[0].length // self.tile.get(self.kept[0], 1)) if shareable else 1
+        )
+        self._nest(
+            self.kept,
+            list(pointers.values()),
+            {},
+            [],
+            self._fold if loop.fold else self._body,
+            self.parts,
+        )
+
+    def _is_apart(self, axes: list[Axis]) -> bool:
+        """Whether different turns of the outermost loop add to different places."""
+        out = self.loop.writes[0]
+        outer, *inner = [(axis.length, abs(axis.strides[self.views.index(out)])) for axis in axes]
+        return not out.indices and outer[1] > sum((n - 1) * stride for n, stride in inner)
+
+    def _tiles(self, axes: list[Axis]) -> list[Tile]:
+        tiles: list[Tile] = [{}]
+        for is_folded in (False, True):
+            free = [axis for axis in axes if axis.is_folded == is_folded and not axis.is_serial]
+            tile: Tile = {}
+            for axis in reversed(free):
+                room = self.width // math.prod(tile.values())
+                if (
+                    not tile
+                    and self.loop.fold
+                    and axis.length >= 4 * room
+                    and len(self.loop.instructions) < 4
+                ):
+                    tiles.append({axis: 4 * room})  # four sums at once hide the wait for each
+                if room < 2:
+                    break
+                tile = {axis: min(room, axis.length)} | tile
+                tiles.append(tile)
+        return tiles
+
+    def _cost(self, axes: list[Axis], tile: Tile) -> float:
+        def turns(group: list[Axis]) -> int:
+            return math.prod(-(-axis.length // tile.get(axis, 1)) for axis in group)
+
+        loop, registers = self.loop, -(-math.prod(tile.values()) // self.width)
+        steps = loop.work / math.prod(loop.shape) - 2 * len(loop.loads) - 2 * len(loop.stores)
+        each = 1 + steps * registers + bool(loop.fold) * max(registers, 3)
+        each += sum(
+            access.load_cost(self._lanes(tile, view), self.width) for view in loop.loads.values()
+        )
+        stores = [access.store_cost(self._lanes(tile, view), self.width) for view in loop.writes]
+        across = 3 * math.log2(math.prod(n for axis, n in tile.items() if axis.is_folded))
+        ending = 0 if not loop.fold else 1 + across if across else stores[-1]
+        each += sum(stores[:-1] if loop.fold else stores)
+        return turns(axes) * each + turns([axis for axis in axes if not axis.is_folded]) * ending
+
+    def _lanes(self, tile: Tile, view: View) -> list[int]:
+        return _offsets(tile, self.views.index(view))
+
+    def _nest(
+        self,
+        axes: list[Axis],
+        pointers: list[str],
+        tile: Tile,
+        carried: list[Vector],
+        body: Body,
+        parts: int = 1,
+    ) -> list[Vector]:
+        if not axes:
+            return body(pointers, tile, carried)
+        code, axis = self.code, axes[0]
+        step = self.tile.get(axis, 1)
+        turns, left = divmod(axis.length, step)
+
+        def inner(turn: Index, count: int, carried: list[Vector]) -> list[Vector]:
+            moves = zip(pointers, axis.strides, self.views, strict=True)
+            moved = [
+                code.moved(p, turn, step * stride * view.dtype.itemsize)
+                for p, stride, view in moves
+            ]
+            return self._nest(
+                axes[1:], moved, tile | {axis: count} if axis in self.tile else tile, carried, body
+            )
+
+        carried = code.loop(
+            *code.share(turns, parts), lambda i, values: inner(i, step, values), carried
+        )
+        if left and parts > 1:
+            code.only_if(
+                code.assign(f"icmp eq i64 %part, {parts - 1}"), lambda: inner(turns, left, [])
+            )
+        elif left:
+            carried = inner(turns, left, carried)
+        return carried
+
+    def _address(self, view: View, pointers: list[str]) -> str:
+        pointer = pointers[self.views.index(view)]
+        for index, stride in view.indices:
+            position = self.code.assign(f"load i64, ptr {pointers[self.views.index(index)]}")
+            pointer = self.code.moved(pointer, position, stride * view.dtype.itemsize)
+        return pointer
+
+    def _body(self, pointers: list[str], tile: Tile, totals: list[Vector]) -> list[Vector]:
+        code, loop = self.code, self.loop
+        code.live = math.prod(tile.values())
+        lanes = totals[0].lanes if totals else access.round_up(code.live)
+
+        def load(view: View) -> Vector:
+            return access.load(
+                code, self._address(view, pointers), view.dtype, self._lanes(tile, view), lanes
+            )
+
+        values = {var: load(view) for var, view in loop.loads.items()}
+
+        def value(var: Var) -> Vector:
+            return values.get(var) or code.constant(uniform_value(var.constant), var.dtype, lanes)  # type: ignore[arg-type]
+
+        for step in loop.instructions:
+            values[step.out] = elementwise.emit(step, [value(var) for var in step.reads])
+        for var, view in loop.stores[: -1 if totals else None]:
+            result = value(var).astype(view.dtype)
+            result = elementwise.add(load(view), result) if loop.adds else result
+            access.store(result, self._address(view, pointers), self._lanes(tile, view))
+        if not totals:
+            return []
+        total = totals[0]
+        updated = _COMBINE[loop.fold](total, value(loop.stores[-1][0]).astype(total.dtype))  # type: ignore[index]
+        if code.live < lanes and any(
+            axis.is_folded for axis in tile
+        ):  # spare lanes stay as they were
+            updated = updated.pick([i if i < code.live else lanes + i for i in range(lanes)], total)
+        return [updated]
+
+    def _fold(self, pointers: list[str], tile: Tile, carried: list[Vector]) -> list[Vector]:
+        fold, out = self.loop.fold, self.loop.writes[-1]
+        across = math.prod(n for axis, n in self.tile.items() if axis.is_folded)
+        is_long = (
+            fold is reductions.total and math.prod(axis.length for axis in self.folded) > _LONG_SUM
+        )
+        dtype = np.dtype(np.float64) if is_long and out.dtype.kind == "f" else out.dtype
+        start = self.code.constant(
+            _identity(fold, dtype), dtype, access.round_up(across * math.prod(tile.values()))
+        )
+        (total,) = self._nest(self.folded, pointers, tile, [start], self._body)
+        while across > 1 and total.lanes > 1:
+            half = total.lanes // 2
+            total = _COMBINE[fold](total.pick(range(half)), total.pick(range(half, 2 * half)))  # type: ignore[index]
+        access.store(total.astype(out.dtype), self._address(out, pointers), self._lanes(tile, out))
+        return []
+
+
+def _identity(fold: object, dtype: np.dtype) -> float:
+    if fold is reductions.total:
+        return 0
+    if dtype.kind in "fb":
+        ends = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+    else:
+        ends = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return ends[fold is reductions.amin]
+
+
+def emit_loop(code: Function, loop: Loop, pointers: dict[View, str], parts: int) -> int:
+    """Write the loop's code. Returns the number of parts that its work can be shared in."""
+    return LoopCode(code, loop, pointers, parts).parts

@@ -1,0 +1,202 @@
+"""Assembles the kernels into one LLVM module, whose `run` takes steps until one stops.
+
+`run(arrays, start, stop)` gets a tuple of ndarrays, and finds their data by CPython's and NumPy's
+stable layouts, which is much quicker than fetching each address in Python. After the run's own
+arrays come the constants, the scratch space, and the addresses in `Links`. It returns the first
+step that it did not finish.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+from .blocks import emit_product, emit_transpose
+from .ir import Function, Index
+from .kernels import Callout, Kernel, Loop, Product, Transpose
+from .loops import emit_loop
+from .target import Target
+from .views import Buffer, View
+
+_EMITTERS: dict[type, Callable[..., int]] = {
+    Loop: emit_loop,
+    Product: emit_product,
+    Transpose: emit_transpose,
+}
+_FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
+_PART_WORK = 150_000  # less than this is not worth another core's while
+_MAX_PARTS = 8
+_TINY_WORK = 2_000  # up to this much work, buffers live in registers rather than in memory
+
+
+class Links(IntEnum):
+    CALLOUT, SPREAD, POOL = range(3)
+
+
+class Module:
+    def __init__(
+        self, kernels: list[Kernel], strides: dict[int, int], count: int, target: Target
+    ) -> None:
+        """`count` is the number of the run's own arrays, and `strides` the bytes per step of each."""
+        has_callouts = any(isinstance(kernel, Callout) for kernel in kernels)
+        self.is_tiny = (
+            not has_callouts and len(kernels) <= 64 and sum(k.work for k in kernels) <= _TINY_WORK
+        )
+        self.is_parallel = False
+        self._target, self._count, self._strides = target, count, strides
+        self._functions: dict[str, tuple[str, int]] = {}
+        self._texts: list[str] = []
+        self._declarations: set[str] = set()
+        self._run(kernels)
+        bits = 8 * target.vector_bytes
+        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+        self.source = "\n".join([*self._texts, *sorted(self._declarations), attributes])
+
+    def _define(self, head: str, code: Function, stop: str) -> str:
+        self._declarations |= code.declarations
+        return "\n".join([f"{head} #0 {{", *code.lines, "stop:", stop, "}"])
+
+    def _run(self, kernels: list[Kernel]) -> None:
+        code = Function(self._target)
+        self._bases = [self._data(code, position) for position in range(self._count + 3)]
+        self._links = [
+            code.assign(f"load ptr, ptr {code.moved(self._bases[-1], link, 8)}") for link in Links
+        ]
+        widest = max((len(kernel.reads + kernel.writes) for kernel in kernels), default=1)
+        self._frame = code.assign(f"alloca ptr, i64 {widest}")
+        views = [view for kernel in kernels for view in kernel.writes] if self.is_tiny else []
+        scratch = dict.fromkeys(view.buffer for view in views if view.buffer.array is None)
+        self._locals = {b: code.assign(f"alloca [{b.nbytes} x i8], align 16") for b in scratch}
+        self._mode = _FloatMode(code)
+        self._mode.flush()
+        steps = []
+
+        def step(i: Index, carried: Any) -> None:
+            steps.append(i)
+            bases = [
+                code.moved(base, i, self._strides.get(k, 0)) for k, base in enumerate(self._bases)
+            ]
+            for position, kernel in enumerate(kernels):
+                if isinstance(kernel, Callout):
+                    self._callout(code, position, i)
+                else:
+                    self._call(code, kernel, bases)
+
+        code.loop("%first", "%last", step)
+        self._mode.restore()
+        code.lines.append("ret i64 %last")
+        code.begin("stopped")
+        self._mode.restore()
+        code.lines.append(f"ret i64 {steps[0]}")
+        if not any("label %stop," in line for line in code.lines):
+            code.lines[-1] = "unreachable"
+        head = "define i64 @run(ptr %arrays, i64 %first, i64 %last)"
+        self._texts.append(self._define(head, code, "br label %stopped"))
+
+    def _data(self, code: Function, position: int) -> str:
+        array = code.assign(f"load ptr, ptr {code.moved('%arrays', _FIRST_ITEM + 8 * position)}")
+        return code.assign(f"load ptr, ptr {code.moved(array, _DATA)}")
+
+    def _callout(self, code: Function, position: int, step: Index) -> None:
+        self._mode.restore()
+        failed = code.assign(
+            f"call i32 {self._links[Links.CALLOUT]}(ptr %arrays, i64 {position}, i64 {step})"
+        )
+        self._mode.flush()
+        code.stop_if(code.assign(f"icmp ne i32 {failed}, 0"))
+
+    def _call(self, code: Function, kernel: Kernel, bases: list[str]) -> None:
+        places = {view: self._place(view) for view in kernel.reads + kernel.writes}
+        distinct = list(dict.fromkeys(places.values()))
+        name, parts = self._kernel(
+            kernel, {view: f"%p{distinct.index(p)}" for view, p in places.items()}, len(distinct)
+        )
+        pointers = [
+            code.moved(self._locals.get(home) or bases[home], offset) for home, offset in distinct
+        ]
+        if parts == 1:
+            stopped = code.assign(
+                f"call i1 @{name}({''.join(f'ptr {p}, ' for p in pointers)}i64 0)"
+            )
+        else:
+            for position, pointer in enumerate(pointers):
+                code.lines.append(
+                    f"store ptr {pointer}, ptr {code.moved(self._frame, position, 8)}"
+                )
+            args = (
+                f"ptr {self._links[Links.POOL]}, ptr @{name}.task, ptr {self._frame}, i64 {parts}"
+            )
+            stopped = code.assign(f"call i1 {self._links[Links.SPREAD]}({args})")
+        if kernel.may_stop:
+            code.stop_if(stopped)
+
+    def _place(self, view: View) -> tuple[Any, int]:
+        buffer: Buffer = view.buffer
+        offset = view.offset * view.dtype.itemsize
+        if buffer in self._locals:
+            return buffer, offset
+        return self._count + 1 if buffer.array is None else buffer.array, buffer.offset + offset
+
+    def _kernel(self, kernel: Kernel, pointers: dict[View, str], arity: int) -> tuple[str, int]:
+        """The name of a function that does this work. Kernels with the same code share one."""
+        code = Function(self._target)
+        wanted = min(max(kernel.work // _PART_WORK, 1), _MAX_PARTS)
+        parts = _EMITTERS[type(kernel)](code, kernel, pointers, 1 << (wanted.bit_length() - 1))
+        code.lines.append("ret i1 false")
+        key = "\n".join([str(arity), *code.lines])
+        if key not in self._functions:
+            name = f"kernel{len(self._functions)}"
+            self._functions[key] = name, parts
+            params = "".join(f"ptr %p{i}, " for i in range(arity))
+            head = f"define internal i1 @{name}({params}i64 %part) {'alwaysinline' if self.is_tiny else 'noinline'}"
+            self._texts.append(self._define(head, code, "ret i1 true"))
+            if parts > 1:
+                self._task(name, arity)
+        return self._functions[key]
+
+    def _task(self, name: str, arity: int) -> None:
+        """The kernel as any thread can call it: with its pointers in one array."""
+        self.is_parallel = True
+        code = Function(self._target)
+        mode = _FloatMode(code)
+        mode.flush()
+        pointers = [
+            code.assign(f"load ptr, ptr {code.moved('%frame', i, 8)}") for i in range(arity)
+        ]
+        stopped = code.assign(
+            f"call i1 @{name}({''.join(f'ptr {p}, ' for p in pointers)}i64 %part)"
+        )
+        mode.restore()
+        code.lines.append(f"ret i1 {stopped}")
+        self._texts.append(
+            self._define(
+                f"define internal i1 @{name}.task(ptr %frame, i64 %part)", code, "unreachable"
+            )
+        )
+
+
+class _FloatMode:
+    """Subnormal results become zero while our code runs: they can slow a step sevenfold."""
+
+    def __init__(self, code: Function) -> None:
+        self._code, target = code, code.target
+        self._modes: list[tuple[str, str]] = []  # the caller's and ours, as calls that set them
+        if target.exact:
+            return
+        if target.is_x86:
+            theirs, ours = code.assign("alloca i32"), code.assign("alloca i32")
+            code.call("void", "llvm.x86.sse.stmxcsr", [f"ptr {theirs}"])
+            flushing = code.assign(f"or i32 {code.assign(f'load i32, ptr {theirs}')}, {1 << 15}")
+            code.lines.append(f"store i32 {flushing}, ptr {ours}")
+            self._modes = [("llvm.x86.sse.ldmxcsr", f"ptr {mode}") for mode in (theirs, ours)]
+        elif target.triple.startswith(("aarch64", "arm64")):
+            theirs = code.call("i64", "llvm.aarch64.get.fpcr", [])
+            ours = code.assign(f"or i64 {theirs}, {1 << 24}")
+            self._modes = [("llvm.aarch64.set.fpcr", f"i64 {mode}") for mode in (theirs, ours)]
+
+    def restore(self) -> None:
+        for function, mode in self._modes[:1]:
+            self._code.call("void", function, [mode])
+
+    def flush(self) -> None:
+        for function, mode in self._modes[1:]:
+            self._code.call("void", function, [mode])

@@ -1,0 +1,82 @@
+"""Where numbers live: buffers, and strided views of them. Reshaping and slicing cost nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...ops import Shape
+
+
+@dataclass(eq=False)
+class Buffer:
+    nbytes: int
+    array: int | None = None  # its position among a run's arrays, or None for scratch space
+    offset: int = 0  # in bytes, within that array or the scratch space
+
+
+_NOWHERE = np.zeros(1, np.uint8)
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Buffer
+    dtype: np.dtype
+    shape: Shape
+    strides: tuple[int, ...]  # in entries, as is the offset
+    offset: int = 0
+    # For a gather or a scatter: each entry lies further on by `index * stride`, for each pair.
+    indices: tuple[tuple["View", int], ...] = ()
+
+    @classmethod
+    def whole(
+        cls,
+        shape: Shape,
+        dtype: np.dtype,
+        buffer: Buffer | None = None,
+        order: Sequence[int] | None = None,
+    ) -> "View":
+        """A dense view, with its axes laid out in `order` from the slowest to the fastest."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis], step = step, step * shape[axis]
+        return cls(buffer or Buffer(step * dtype.itemsize), dtype, shape, tuple(strides))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Equal for two views that visit the same places in the same order."""
+        steps = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
+        return self.offset, self.dtype, *steps
+
+    def through(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "View":
+        """The view that a NumPy function would make of this one. NumPy does the bookkeeping."""
+        # One byte stands for each entry. Only addresses are worked out, and nothing is ever read.
+        before = np.lib.stride_tricks.as_strided(_NOWHERE, self.shape, self.strides)
+        after = rearrange(before)
+        moved = after.ctypes.data - before.ctypes.data
+        return replace(self, shape=after.shape, strides=after.strides, offset=self.offset + moved)
+
+    def broadcast(self, shape: Shape) -> "View":
+        own = [stride if n != 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
+
+    def permuted(self, order: Sequence[int]) -> "View":
+        shape, strides = (tuple(values[i] for i in order) for values in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    @property
+    def mT(self) -> "View":
+        last = len(self.shape) - 1
+        return self.permuted([*range(last - 1), last, last - 1])
+
+    def order(self) -> list[int]:
+        """The axes from the slowest to the fastest."""
+        return sorted(
+            range(len(self.shape)), key=lambda i: (self.shape[i] != 1, -abs(self.strides[i]))
+        )
