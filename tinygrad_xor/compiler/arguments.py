@@ -48,6 +48,11 @@ def sealed(array: np.ndarray) -> Tensor:
     return tensor
 
 
+def logits_in(y: Tensor) -> Any:
+    """The logits that `y` remembers, if it is a sigmoid's result."""
+    return y.saved[1] if y.op is sigmoid and y.saved[0] is y._value else None
+
+
 def after_sigmoid(y: Tensor, logits: np.ndarray) -> Tensor:
     """`y`, remembering its logits across the boundary as a sigmoid's result does."""
     y.op, y.saved = sigmoid, (y._value, logits)
@@ -93,9 +98,8 @@ class Arguments:
         self.holders[id(owner)] = holder
         guard(f"{code}._requires_grad is {leaf.requires_grad}", "requires_grad")
         guard(f"{code}.is_leaf is {leaf.is_leaf}", "history")
-        has_logits = f"({code}.op is {name(sigmoid)} and {code}.saved[0] is {code}._value)"
-        remembers = leaf.op is sigmoid and leaf.saved[0] is leaf._value
-        guard(has_logits if remembers else f"not {has_logits}", "history")
+        remembers = logits_in(leaf) is not None
+        guard(f"({name(logits_in)}({code}) is None) is {not remembers}", "history")
         if leaf.is_leaf and not remembers:
             return leaf
         # Its graph belongs to this call alone, so the trace gets a stand-in without it.

@@ -11,15 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor, as_tensor
+from ..autograd import as_tensor
 from ..autograd.mode import current
-from ..autograd.tensor import wrap
-from ..autograd.trees import Structure, flatten, map_leaves, unflatten
-from ..errors import ArgumentError, CompileError, ShapeError, UnsupportedError
-from .arguments import sealed, split
-from .interrupts import held_interrupts, run_in_pieces
+from ..autograd.trees import Structure, flatten, unflatten
+from ..errors import ArgumentError, CompileError, UnsupportedError
+from .arguments import split
 from .launch import MISS
 from .numpy_backend import NumPyBackend
+from .scan import Scan, with_arrays
 from .variant import Variant
 
 MAX_VARIANTS = 16
@@ -46,7 +45,6 @@ class Compiled:
         self._quick: Callable[..., Any] = _nothing
         self._reasons: list[str] = []
         self._lock = threading.RLock()
-        self._taken = 0  # steps, by the part of a scan that is in hand
         self.traces = 0
         _ALL.add(self)
 
@@ -110,51 +108,16 @@ class Compiled:
         """Call once for each leading index of the array arguments, and stack the results.
 
         If a step is refused or Ctrl-C is pressed, the state stays as the last whole step left it,
-        and the exception's `.step` says how many were taken.
+        and the exception's `.step` says how many were taken and `.results` what they gave.
         """
-        leaves, structure = split(*map(_with_arrays, (args, options)))
-        count = _common_length(leaves)
-        mode, parts, done = current(), [], 0
-        if mode.watcher or mode.in_transform:
-            calls = (unflatten(structure, _rows(leaves, i, tracked=True)) for i in range(count))
-            return _join([_as_row(self._inline(*call)) for call in calls], np.concatenate)
-        try:
-            with self._lock:
-                while done < count:
-                    self._taken = 0
-                    first, rest = _rows(leaves, done), _rows(leaves, slice(done, None))
-                    attempt = functools.partial(self._run_many, first, rest, count - done)
-                    parts.append(self._dispatch(first, structure, attempt))
-                    done, self._taken = done + self._taken, 0
-        except BaseException as error:
-            error.step = done + self._taken  # type: ignore[attr-defined]
-            error.add_note(f"scan stopped after {done + self._taken} whole steps of {count}.")
-            raise
-        return parts[0] if len(parts) == 1 else _join(parts, _concatenate)
-
-    def _run_many(self, first: list[Any], rest: list[Any], count: int, variant: Variant) -> Any:
-        if variant.launch.uses_argument_state:
-            raise CompileError(
-                "Cannot scan: the function changes an argument or its gradient, and each step gets "
-                "only a slice of it. Capture that Tensor in the function, rather than pass it."
-            )
-        count = count if variant.launch.repeats else 1
-
-        def drive(run: Callable[..., None], arrays: tuple[np.ndarray, ...]) -> Exception | None:
-            try:
-                self._taken = run_in_pieces(functools.partial(run, arrays), count, pressed)
-            except Exception as error:
-                self._taken = getattr(error, "step", 0)
-                if not self._taken:
-                    raise
-                return error  # to be raised once the good steps are committed
-            return None
-
-        with held_interrupts() as pressed:
-            result = variant.call(first, rest, (count,), drive)
-        if result is MISS or self._taken == count:
-            return result
-        return map_leaves(lambda x: x[: self._taken] if isinstance(x, Tensor) else x, result)
+        leaves, structure = split(*map(with_arrays, (args, options)))
+        scan = Scan(leaves)
+        if current().watcher or current().in_transform:
+            return scan.inline(lambda row: self._inline(*unflatten(structure, row)))
+        with self._lock, scan.noting_progress():
+            while scan.done < scan.count:
+                self._dispatch(scan.next_row(), structure, scan.advance)
+        return scan.results()
 
     def report(self) -> str:
         """What runs natively and what does not, for the latest call."""
@@ -192,51 +155,6 @@ class _Bound(functools.partial):
 
     def report(self) -> str:
         return self.func.report()  # type: ignore[attr-defined]
-
-
-def _with_arrays(arguments: Any) -> Any:
-    """For `scan`, a list of numbers is an array to step through."""
-    if isinstance(arguments, dict):
-        return dict(zip(arguments, _with_arrays(tuple(arguments.values())), strict=True))
-    return tuple(as_tensor(x) if isinstance(x, list | range) else x for x in arguments)
-
-
-def _common_length(leaves: list[Any]) -> int:
-    shapes = [x.shape for x in leaves if isinstance(x, np.ndarray | Tensor)]
-    lengths = {shape[:1] for shape in shapes}
-    if len(lengths) != 1 or lengths & {(), (0,)}:
-        raise ShapeError(
-            "scan takes one step for each leading index, so it needs arrays whose first axes have "
-            f"one length, from 1 up, not shapes {shapes}. Capture what stays the same at each step."
-        )
-    return shapes[0][0]
-
-
-def _rows(leaves: list[Any], index: Any, tracked: bool = False) -> list[Any]:
-    def row(x: Any) -> Any:
-        if isinstance(x, Tensor) and (tracked or x.requires_grad):
-            return x[index]
-        array = x._value if isinstance(x, Tensor) else x
-        return array[index, ...] if isinstance(array, np.ndarray) else x
-
-    return [row(x) for x in leaves]
-
-
-def _as_row(result: Any) -> Any:
-    return map_leaves(
-        lambda x: x if x is None or isinstance(x, str) else as_tensor(x)[None], result
-    )
-
-
-def _concatenate(pieces: Any) -> Tensor:
-    whole = np.concatenate([piece._value for piece in pieces])
-    return sealed(whole) if pieces[-1].requires_grad else wrap(whole)
-
-
-def _join(parts: list[Any], concatenate: Callable[..., Any]) -> Any:
-    columns = zip(*(flatten(part)[0] for part in parts), strict=True)
-    joined = [concatenate(c) if isinstance(c[0], Tensor) else c[0] for c in columns]
-    return unflatten(flatten(parts[0])[1], joined)
 
 
 def _native(*args: Any) -> Any:

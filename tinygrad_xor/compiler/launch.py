@@ -85,7 +85,6 @@ class Launch:
         self.outputs: list[Var] = []
         # Whether a second step finds things as the first did, so that many can run in one go.
         self.repeats = not effects
-        self.uses_argument_state = False
 
         for var, code in arguments.sources.items():
             self._sources[var] = self._array(f"contiguous({code})", stepping=True)
@@ -109,7 +108,6 @@ class Launch:
         self._targets.append(position)
 
     def _add_cell(self, cell: Cell, holder: str, is_argument: bool) -> None:
-        self.uses_argument_state |= is_argument and (cell.is_written or cell.is_grad)
         self.repeats &= not cell.is_read or (cell.before is None) == (cell.after is None)
         place = f"{holder}._grad" if cell.is_grad else holder
         if not cell.is_written or cell.after is None:
@@ -162,9 +160,8 @@ class Launch:
             "    except (AttributeError, LookupError, ValueError, TypeError): return MISS",
             f"    if drive: ({names}) = stacked",
             *(f"    {line}" for line in self._prepare),
-            f"    error = drive(run, {arrays}) if drive else run({arrays}, 0, 1)",
+            f"    drive(run, {arrays}) if drive else run({arrays}, 0, 1)",
             *(f"    {line}" for line in self._commit),
-            "    if error: raise error",
             f"    return {self._returned}",
         ]
         namespace = self._guards.namespace | _HELPERS | {"run": run}

@@ -86,9 +86,11 @@ class Recorder(Watcher):
             self.refuse(f"{op.name} got a Tensor by keyword", "Pass it by position.")
         with using(watcher=None):
             result = run(op, operands, settings)
-        # An array that is known already came from an op that changed nothing.
-        if any(map(_varies, args)) and id(result._value) not in self._vars:
-            self._bind(result._value, self._emit(op, args, settings, result._value))
+        is_new = id(result._value) not in self._vars  # or else the op passed its operand on
+        if any(map(_varies, args)) and (is_new or op.may_refuse):
+            var = self._emit(op, args, settings, result._value)
+            if is_new:
+                self._bind(result._value, var)
         return result
 
     def _emit(self, op: Op, args: tuple[Operand, ...], settings: Any, value: np.ndarray) -> Var:

@@ -9,8 +9,7 @@ from ..autograd import Tensor, Value
 from ..autograd.mode import current
 from ..autograd.random import generator
 from ..autograd.trees import Structure, flatten, unflatten
-from ..ops.activations import sigmoid
-from .arguments import Arguments
+from .arguments import Arguments, logits_in
 from .guards import PLAIN, Guard
 from .launch import Launch, Result
 from .program import Program
@@ -99,8 +98,7 @@ class Variant:
             )
         for leaf in leaves:
             if isinstance(leaf, Tensor):
-                has_logits = leaf.op is sigmoid and leaf.saved[0] is leaf._value
-                logits = trace.var_of(leaf.saved[1]) if has_logits else None
+                logits = None if logits_in(leaf) is None else trace.var_of(logits_in(leaf))
                 results.append(Result(trace.var(leaf), leaf.requires_grad, logits))
             elif isinstance(leaf, (*PLAIN, np.ndarray)):
                 results.append(Result(None, constant=leaf))
