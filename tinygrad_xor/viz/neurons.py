@@ -1,0 +1,206 @@
+"""The textbook diagram of a multilayer perceptron: a circle per neuron and a line per weight."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..autograd import Node, Tensor
+from ..autograd.backward import ancestors
+from ..autograd.convert import to_array
+from ..autograd.mode import using
+from ..errors import Error, ShapeError, UnsupportedError
+from ..nn import Module
+from ..ops.arithmetic import add
+from ..ops.linalg import linear, matmul
+from . import style
+from .dot import new_digraph
+from .probing import evaluating
+from .reading import op_name
+from .style import INK, MUTED, NEGATIVE, POSITIVE, cell, font, table
+
+if TYPE_CHECKING:
+    import graphviz
+
+_MAX_NEURONS = 8  # a wider layer shows its first and last few
+_MAX_LABELLED = 12  # more weights than this between two layers leave no room for their numbers
+_COLUMN, _ROW, _RADIUS = 190, 74, 20  # points
+
+
+@dataclass
+class Layer:
+    output: np.ndarray
+    weight: Any = None  # (out, in); None for the inputs
+    bias: Any = None
+    activations: list[str] = field(default_factory=list)
+    shows_output: bool = False
+
+
+def read_layers(model: Module, at: Any) -> list[Layer]:
+    """Run the model once and read its layers off the graph, so that any `forward` will do."""
+    x, y = _run(model, at)
+    layers = [Layer(x._value[0])]
+    since_weights: set[Node] = {x}  # what the current layer has worked out
+    from_x: set[Node] = {x}
+    for node in reversed(ancestors(y)):
+        read = from_x.intersection(node.inputs)
+        if not read:
+            continue
+        if not read <= since_weights:
+            raise _refusal(model, "a connection skips a layer")
+        from_x.add(node)
+        layer = layers[-1]
+        if node.op in (linear, matmul) and read == {node.inputs[0]} and node.saved[2].ndim == 2:
+            weight = node.saved[2] if node.op is linear else node.saved[2].T
+            layers.append(Layer(node._value.ravel(), weight, *node.saved[3:]))
+            since_weights = set()
+        elif node._value.size != layer.output.size:
+            raise _refusal(model, f"{op_name(node)} changes the number of neurons")
+        else:
+            layer.output = node._value.ravel()
+            is_plain = layer.weight is not None and layer.bias is None and not layer.activations
+            if node.op is add and is_plain and node.inputs[1] not in read:
+                layer.bias = np.broadcast_to(node.saved[2], node._value.shape).ravel()
+            elif (name := _step_name(node, model)) not in layer.activations[-1:]:
+                layer.activations.append(name)
+        since_weights.add(node)
+    if len(layers) == 1:
+        raise _refusal(model, "it multiplies its input by no matrix")
+    for layer in layers:
+        layer.shows_output = at is not None
+    return layers
+
+
+def _run(model: Module, at: Any) -> tuple[Tensor, Tensor]:
+    matrices = [p for p in model.parameters() if np.ndim(p._value) == 2]
+    if not matrices:
+        raise _refusal(model, "it has no weight matrix")
+    # Weights are (out, in) in a Linear layer, and (in, out) in `x @ W`.
+    rows = [np.zeros(n) for n in matrices[0].shape[::-1]] if at is None else [to_array(at)]
+    if rows[0].size not in rows[0].shape[-1:] and rows[0].ndim:
+        raise ShapeError(f"at= takes one input, not an array of shape {rows[0].shape}.")
+    for row in rows:
+        x = Tensor(row.reshape(1, -1), requires_grad=True, dtype=matrices[0].dtype)
+        try:
+            with evaluating(model), using(grad=True):
+                y = model(x)
+        except (Error, TypeError) as error:
+            if at is not None:
+                raise
+            failure = error
+        else:
+            if not isinstance(y, Tensor):
+                raise _refusal(model, f"it returns a {type(y).__name__}")
+            return x, y
+    raise _refusal(model, "it does not run on one row of numbers") from failure
+
+
+def _step_name(node: Node, model: Module) -> str:
+    module = node.scope[0] if node.scope else model
+    is_simple = len(module.modules()) == 1 and module is not model
+    return type(module).__name__ if is_simple else op_name(node)
+
+
+def _refusal(model: Module, reason: str) -> Error:
+    return UnsupportedError(
+        f"{type(model).__name__} cannot be drawn as layers of neurons: {reason}. "
+        "Draw its graph instead, with tx.draw(model(x))."
+    )
+
+
+def to_digraph(layers: list[Layer]) -> "graphviz.Digraph":
+    graph = new_digraph(layout="neato", inputscale="72", splines="line", outputorder="edgesfirst")
+    graph.node_attr.update(shape="plain", pin="true")
+    graph.edge_attr.update(dir="none")
+    shown = [_heights(layer.output.size) for layer in layers]
+    top = max(max(heights.values()) for heights in shown) + 50
+    weights = np.concatenate([np.abs(layer.weight).ravel() for layer in layers[1:]])
+    largest = float(weights[np.isfinite(weights)].max(initial=0)) or 1.0
+
+    def put(name: str, label: str, column: float, height: float, /, **look: str) -> None:
+        graph.node(name, f"<{label}>", pos=f"{column * _COLUMN:.1f},{height:.1f}", **look)
+
+    for k, (layer, heights) in enumerate(zip(layers, shown, strict=True)):
+        letter = "x" if k == 0 else "y" if k == len(layers) - 1 else "h"
+        put(f"title{k}", font(_title(layers, k), 12, bold=True), k, top)
+        if hidden := layer.output.size - len(heights):
+            put(f"gap{k}", font(f"{hidden:,} more", 10, MUTED), k, 0, **_ON_WHITE)
+        for i, height in heights.items():
+            text = f"{layer.output[i]:.2f}" if layer.shows_output else f"{letter}{i + 1}"
+            put(f"n{k}_{i}", font(text, 11), k, height, **_CIRCLE, **_COLOURS[letter])
+            if layer.bias is not None:
+                bias = font(f"bias {style.number(layer.bias[i], 3)}", 9, MUTED)
+                put(f"b{k}_{i}", bias, k, height - _RADIUS - 9, **_ON_WHITE)
+        before = shown[k - 1] if k else {}
+        for j, start in before.items():
+            for i, end in heights.items():
+                weight = float(layer.weight[i, j])
+                graph.edge(f"n{k - 1}_{j}", f"n{k}_{i}", **_line(weight, largest))
+                if len(before) * len(heights) <= _MAX_LABELLED:
+                    along = _clear_spot(len(before), len(heights))
+                    label = font(style.number(weight, 3), 9, NEGATIVE if weight < 0 else POSITIVE)
+                    height = start + along * (end - start)
+                    put(f"w{k}_{i}_{j}", label, k - 1 + along, height, **_ON_WHITE)
+    key = [font("positive weight", 10, POSITIVE), font("negative weight", 10, NEGATIVE)]
+    key.append(font(f"widest line: {style.number(largest, 3)}", 10, MUTED))
+    graph.graph_attr["label"] = f"<{table([[cell(part) for part in key]], cellspacing=12)}>"
+    return graph
+
+
+_CIRCLE = {
+    "shape": "circle",
+    "fixedsize": "shape",
+    "width": f"{_RADIUS / 36:.2f}",
+    "style": "filled",
+}
+_ON_WHITE = {
+    "shape": "box", "style": "filled,rounded", "color": "#ffffffe6", "penwidth": "0",
+    "margin": "0.03,0.01", "width": "0", "height": "0",
+}  # fmt: skip
+_COLOURS = {
+    "x": {"fillcolor": "#e7f5ec", "color": "#3f9160"},
+    "h": {"fillcolor": "#f4f5f7", "color": "#7b8594"},
+    "y": {"fillcolor": "#f4f5f7", "color": INK, "penwidth": "1.6"},
+}
+
+
+def _heights(count: int) -> dict[int, float]:
+    """Where each neuron that is shown stands, with a gap in the middle for those that are not."""
+    slots = (
+        list(range(count)) if count <= _MAX_NEURONS else [0, 1, 2, None, *range(count - 3, count)]
+    )
+    middle = (len(slots) - 1) / 2
+    return {i: (middle - slot) * _ROW for slot, i in enumerate(slots) if i is not None}
+
+
+def _clear_spot(before: int, after: int) -> float:
+    """How far along its line a weight's number goes: where the lines are evenly spread."""
+    if min(before, after) == 1:
+        return 0.5
+    return 1 - 1 / (before + 1) if after >= before else 1 / (after + 1)
+
+
+def _line(weight: float, largest: float) -> dict[str, str]:
+    if not np.isfinite(weight):
+        return {"color": style.ALARM, "style": "dashed"}
+    strength = abs(weight) / largest
+    colour = f"{NEGATIVE if weight < 0 else POSITIVE}{round(90 + 140 * strength):02x}"
+    return {"color": colour, "penwidth": f"{0.4 + 4 * strength:.2f}"}
+
+
+def _title(layers: list[Layer], k: int) -> str:
+    role = "input" if k == 0 else "output" if k == len(layers) - 1 else "hidden"
+    activations = layers[k].activations
+    steps = ", ".join(activations if len(activations) < 4 else [*activations[:2], "…"])
+    return f"{role}: {steps}" if steps else role
+
+
+def to_text(layers: list[Layer]) -> str:
+    lines = []
+    for k, layer in enumerate(layers):
+        parts = {"weights": layer.weight, "bias": layer.bias}
+        parts["value"] = layer.output if layer.shows_output else None
+        words = [f"{name} {style.one_line(x)}" for name, x in parts.items() if x is not None]
+        size = style.counted(layer.output.size, "neuron")
+        lines.append(style.printable("  ".join([_title(layers, k), f"[{size}]", *words])))
+    return "\n".join(lines)

@@ -1,0 +1,46 @@
+"""Run Graphviz. It works in a process of its own, since nothing else can stop a long layout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ..errors import Error
+
+_SCRIPT = """
+import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+if sys.argv[1] == "png":  # twice the screen's resolution, within what Cairo can hold
+    graph.graph_attr.update(dpi="144", size="60,60")
+picture = graph.draw(format=sys.argv[1], prog=graph.graph_attr.get("layout") or "dot")
+sys.stdout.buffer.write(picture)
+"""
+
+
+class RenderError(Error, RuntimeError):
+    """Graphviz is missing, failed, or ran out of time."""
+
+
+def render(source: str, format: str, timeout: float | None) -> bytes:
+    command = [sys.executable, "-P", "-c", _SCRIPT, format]
+    try:
+        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        raise RenderError(
+            f"Graphviz did not finish the layout in {timeout:g} seconds. Draw fewer boxes with "
+            "max_nodes= or depth=, or allow more time with timeout=."
+        ) from None
+    if done.returncode or not done.stdout:
+        said = done.stderr.decode(errors="replace").strip().splitlines() or [done.returncode]
+        raise RenderError(
+            f"Graphviz could not make the {format.upper()} ({said[-1]}). It comes with "
+            "`pip install 'pygraphviz>=2'`. The .dot and .txt formats work without it."
+        )
+    return done.stdout
+
+
+def write(path: str | os.PathLike[str], content: bytes) -> Path:
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return path
