@@ -1,7 +1,7 @@
 """A sketch in Graphviz's language. Ids are generated, and all text goes through `style.font`."""
 
-import itertools
 import math
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,10 +21,16 @@ _LOOKS = {
     "parameter": {"fillcolor": "#e3effb", "color": "#2f6fb2", "style": "filled", "penwidth": "2"},
     "constant": {"fillcolor": "#ffffff", "color": LINE, "style": "filled,rounded,dashed"},
     "intermediate": {"fillcolor": "#f4f5f7", "color": "#7b8594", "style": "filled,rounded"},
-    "folded": {"fillcolor": "#eceaf4", "color": "#7b8594", "style": "filled", "shape": "box3d"},
+    "folded": {
+        "fillcolor": "#eceaf4",
+        "color": "#7b8594",
+        "style": "filled",
+        "shape": "box3d",
+        "margin": "0.12,0.1",
+    },
 }
-_MAX_WIDTH = 1250  # points; a wider picture would be too small to read on a page
-_LONG_FORMULA = 18  # characters
+_MAX_WIDTH = 1400  # points; a wider picture would be too small to read on a page
+_LONG_FORMULA = 19  # characters
 
 
 def new_digraph(**attributes: str) -> "graphviz.Digraph":
@@ -39,17 +45,38 @@ def new_digraph(**attributes: str) -> "graphviz.Digraph":
 
 def to_digraph(sketch: Sketch, direction: str | None) -> "graphviz.Digraph":
     boxes, ids = sketch.boxes, box_ids(sketch.boxes)
-    direction = direction or ("LR" if _width(boxes) <= _MAX_WIDTH else "TB")
-    graph = new_digraph(rankdir=direction, nodesep="0.25", ranksep="0.38")
+    beside = _beside(boxes)
+    direction = direction or ("LR" if _width(boxes, beside) <= _MAX_WIDTH else "TB")
+    graph = new_digraph(rankdir=direction, nodesep="0.3", ranksep="0.36")
     graph.node_attr.update(shape="box", margin="0.08,0.05", width="0.3", height="0.25")
     graph.edge_attr.update(arrowsize="0.7", color=LINE, penwidth="1.2")
     _add_boxes(graph, sketch, ids, wide=direction == "TB")
     for box in boxes:
         for index, arrow in enumerate(box.arrows):
-            ends = (box, arrow.source) if sketch.is_backward else (arrow.source, box)
-            graph.edge(*map(ids.__getitem__, ends), id=f"{ids[box]}e{index}", **_flow(arrow.size))
+            look = {"id": f"{ids[box]}e{index}", **_flow(arrow.size)}
+            ends, turned = [ids[arrow.source], ids[box]], sketch.is_backward
+            if arrow.source in beside:  # within a rank, Graphviz puts an edge's tail first
+                look["minlen"], turned = "0", beside[arrow.source]
+                look["dir"] = "forward" if turned == sketch.is_backward else "back"
+            elif arrow.size is not None or arrow.source.kind == "intermediate":
+                look["weight"] = "4"  # keeps the main line straight
+            graph.edge(*(ends[::-1] if turned else ends), **look)
     graph.graph_attr["label"] = f"<{_legend(boxes, sketch.caption)}>"
     return graph
+
+
+def _beside(boxes: list[Box]) -> dict[Box, bool]:
+    """Leaves that stand next to their op, so that a layer is one column; True for the far side."""
+    uses = Counter(arrow.source for box in boxes for arrow in box.arrows)
+    beside: dict[Box, bool] = {}
+    for box in boxes:
+        sources = [arrow.source for arrow in box.arrows]
+        own = [b for b in sources if uses[b] == 1 and not b.arrows and b.calls == box.calls]
+        if len(own) == len(sources):  # the main line starts at the first operand
+            own = own[1:] if any(np.ndim(b.shown) or b.kind == "constant" for b in own[1:]) else []
+        if len(own) <= 2:
+            beside.update(zip(own, (False, True), strict=False))
+    return beside
 
 
 def box_ids(boxes: list[Box]) -> dict[Box, str]:
@@ -59,32 +86,37 @@ def box_ids(boxes: list[Box]) -> dict[Box, str]:
 def _add_boxes(graph: "graphviz.Digraph", sketch: Sketch, ids: dict[Box, str], wide: bool) -> None:
     """Add each box inside its modules' frames."""
     frames: dict[tuple[Call, ...], Any] = {(): graph}
+    sizes = Counter(call for box in ids for call in box.calls)
     for box, name in ids.items():
-        for depth in range(1, len(box.calls) + 1):
-            if box.calls[:depth] not in frames:
-                title = font(sketch.modules[box.calls[depth - 1].name], 11, MUTED, bold=True)
-                frame = frames[box.calls[:depth]] = type(graph)(f"cluster{len(frames)}")
+        calls = tuple(call for call in box.calls if sizes[call] > 1)
+        for depth in range(1, len(calls) + 1):
+            if calls[:depth] not in frames:
+                title = font(sketch.modules[calls[depth - 1].name], 11, MUTED, bold=True)
+                frame = frames[calls[:depth]] = type(graph)(f"cluster{len(frames)}")
                 frame.attr(label=f"<{title}>", labelloc="t", labeljust="l", margin="8")
                 frame.attr(style="rounded,filled", color="#cfd5de")
                 frame.attr(fillcolor="#fafbfc" if depth % 2 else "#ffffff")
+        # A module of one op needs no frame: its name heads the box.
+        headings = [sketch.modules[call.name] for call in box.calls[len(calls) :]]
         look = _LOOKS[box.kind] | ({"color": ALARM, "penwidth": "3"} if box.alarms else {})
-        frames[box.calls].node(
-            name, f"<{_card(box, name, wide)}>", id=name, tooltip=box.kind, **look
-        )
+        card = _card(box, name, headings, wide)
+        frames[calls].node(name, f"<{card}>", id=name, tooltip=box.kind, **look)
     for calls in sorted(frames, key=len, reverse=True)[:-1]:  # a frame is copied in, once whole
         frames[calls[:-1]].subgraph(frames[calls])
 
 
-def _card(box: Box, name: str, wide: bool) -> str:
+def _card(box: Box, name: str, headings: list[str], wide: bool) -> str:
     if box.kind == "constant" and not box.alarms:
         return font(box.name, 11, MUTED)
-    lines = [font(box.name, 13, bold=True)]
-    if len(box.formula) > _LONG_FORMULA and not wide:
+    lines = [font(box.name, 11) if box.module else font(box.name, 13, bold=True)]
+    if len(box.name + box.formula) > _LONG_FORMULA * (1 + wide):
         lines += [font(line, 11) for line in style.wrapped(box.formula)]
     elif box.formula:
         lines[0] += font(f" = {box.formula}", 12)
     lines += [font(" · ".join(box.details), 9, MUTED)] * bool(box.details)
     lines += [font(note, 9, MUTED) for note in box.notes]
+    lines[:0] = [font(heading, 10, MUTED, bold=True) for heading in headings]
+    lines[:0] = [font(box.module, 12, bold=True)] * bool(box.module)
     rows = [[cell(line)] for line in [*lines, _numbers(box, name, wide)] if line]
     for line in (line for alarm in box.alarms for line in style.wrapped(alarm)):
         rows.append([cell(font(line, 10, "#ffffff", bold=True), bgcolor=ALARM, cellpadding=2)])
@@ -104,18 +136,14 @@ def _numbers(box: Box, name: str, wide: bool) -> str:
         parts["grad"] = font(box.no_gradient, 9, MUTED)
     if not parts:
         return ""
+    grid = style.as_grid(box.shown)
     labels = [cell(font(part, 8, MUTED), align="right") for part in parts]
     cells = [cell(text, id=f"{name}{part}", tooltip=part) for part, text in parts.items()]
     if len(parts) == 1 and box.size is None:
         return table([cells])
-    if (wide and np.ndim(box.value) > 1) or _is_column(box.value):
+    if grid is not None and len(grid) > 1 and grid.shape[1] <= (4 if wide else 1):
         return table([[cell(font(part, 8, MUTED)) for part in parts], cells], cellspacing=2)
     return table([list(row) for row in zip(labels, cells, strict=True)], cellspacing=2)
-
-
-def _is_column(x: Array) -> bool:
-    grid = style.as_grid(x)
-    return grid is not None and len(grid) > 1 == grid.shape[1]
 
 
 def _array(x: Array, shaded: bool) -> str:
@@ -144,7 +172,7 @@ def _entry(text: str, size: float | None, align: str = "center") -> str:
         bgcolor=fill,
         align=align,
         cellpadding=2,
-        width=max(20, 6 * len(text) + 5),
+        width=max(20, round(5.2 * len(text)) + 6),
     )
 
 
@@ -175,14 +203,16 @@ def _legend(boxes: list[Box], caption: str) -> str:
     return table(rows, cellpadding=1)
 
 
-def _width(boxes: list[Box]) -> float:
+def _width(boxes: list[Box], beside: dict[Box, bool]) -> float:
     """Roughly how wide the picture would be from left to right, in points."""
-    reach: dict[Box, float] = {}
-    for box in boxes:
-        shown = box.gradient if box.value is None else box.value
-        grid = style.as_grid(0 if shown is None else shown)
-        columns = 3 if grid is None else grid.shape[1]
-        text = len(box.name) + min(len(box.formula), _LONG_FORMULA)
-        before = (reach.get(arrow.source, 0) for arrow in box.arrows)
-        reach[box] = max(itertools.chain(before, [0])) + max(38 * columns + 30, 6 * text) + 45
-    return max(reach.values())
+    ranks = dict.fromkeys(boxes, 0)
+    for box in reversed(boxes):
+        for source in (arrow.source for arrow in box.arrows):
+            ranks[source] = max(ranks[source], ranks[box] + (source not in beside))
+    widths: dict[int, float] = {}
+    for box, rank in ranks.items():
+        grid = style.as_grid(box.shown)
+        numbers = 38 * (3 if grid is None else grid.shape[1]) + 25
+        text = 6 * min(len(box.name + box.formula + box.module) + 3, 26)
+        widths[rank] = max(widths.get(rank, 0), numbers, text)
+    return sum(width + 40 for width in widths.values())

@@ -118,7 +118,7 @@ class Reading:
         if node in self.replayed and not _close(self.replayed[node], self.gradients[node]):
             notes.append("grad is not from this pass alone")
         if node.op is not None and not node.inputs:
-            notes.append("its inputs were not kept")
+            notes.append("no graph before this")
         return notes
 
     def calls(self, node: Node) -> tuple[Call, ...]:

@@ -9,6 +9,7 @@ from ..autograd import Node
 from ..ops import Array
 from ..ops.indexing import OPERAND
 from ..ops.op import Primitive
+from .chain_rule import Factor, Product, chain_rule, slope_name
 from .folding import Group
 from .reading import Call, Reading, op_name, operands
 from .style import counted, magnitude, number, shape_text
@@ -26,6 +27,7 @@ class Box:
     kind: str  # input, parameter, constant, intermediate or folded
     name: str
     formula: str = ""
+    module: str = ""  # the title of the module that is folded into it
     details: list[str] = field(default_factory=list)
     value: Array = None
     gradient: Array = None
@@ -37,6 +39,17 @@ class Box:
     arrows: list["Arrow"] = field(default_factory=list)  # from its operands, in their order
     node: Node | None = None  # None unless it shows exactly one
     operands: list[str] = field(default_factory=list)  # their names
+
+    @property
+    def title(self) -> str:
+        if self.module:
+            return f"{self.name} from {self.module}"
+        return f"{self.name} = {self.formula}" if self.formula else self.name
+
+    @property
+    def shown(self) -> Array:
+        """An array of the shape that the box displays."""
+        return next((x for x in (self.value, self.gradient) if x is not None), 0.0)
 
     @property
     def has_gradient(self) -> bool:
@@ -76,30 +89,36 @@ class Sketch:
             f"{len(hidden)} {'box' if len(hidden) == 1 else 'boxes'}."
         ) * bool(hidden)
 
+    def slope(self, box: Box) -> str:
+        """What the gradient in `box` is called."""
+        return slope_name(self.reading.name(self.reading.root), box.name)
+
+    def product(self, box: Box, arrow: Arrow) -> Product | None:
+        """The chain rule along an arrow into `box`, unless `box` is folded."""
+        if box.node is None or arrow.position is None:
+            return None
+        g = Factor(self.slope(box), box.gradient)
+        return chain_rule(box.node, arrow.position, g, box.name, box.operands)
+
     def turn_round(self) -> None:
         """Become the backward pass: a box for each gradient, worked out from those after it."""
-        root = self.reading.name(self.reading.root)
         self.boxes, self.is_backward = [box for box in self.boxes if box.has_gradient], True
         terms: dict[Box, list[str]] = defaultdict(list)
         for box in reversed(self.boxes):
             box.arrows = [a for a in box.arrows if a.size is not None and a.source.has_gradient]
-            rule = (
-                "backward" if box.node is None or box.node.op is None else f"{op_name(box.node)}′"
-            )
-            if box.gradient is not None:
-                box.name = f"∂{root}/∂{box.name}"
-                box.details = [box.formula] * (box.kind == "folded") + _described(box.gradient)
             for arrow in box.arrows:
-                terms[arrow.source].append(f"{rule}({box.name})")
-            sums = terms[box] if box.node is not None else []
-            box.formula = " + ".join(sums if len(sums) <= 2 else [sums[0], "…", sums[-1]])
-            box.value = None
+                terms[arrow.source].append(str(self.product(box, arrow) or "…"))
+            if box.gradient is not None:
+                box.name, box.value = self.slope(box), None
+                box.details = _described(box.gradient)
+            known = terms[box] if box.node is not None and set(terms[box]) != {"…"} else []
+            box.formula = " + ".join(known if len(known) <= 2 else [known[0], "…", known[-1]])
 
     def _box(self, group: Group) -> Box:
         reading, nodes = self.reading, group.nodes
         if group.module is not None:
             box = self._node_box(nodes[-1])
-            box.kind, box.node, box.formula = "folded", None, self._module_title(group.module)
+            box.kind, box.node, box.module = "folded", None, self._module_title(group.module)
             weights = [n for n in nodes if reading.kind(n) == "parameter"]
             box.details += [counted(sum(np.size(n._value) for n in weights), "parameter")] * bool(
                 weights

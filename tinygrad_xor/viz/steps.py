@@ -10,9 +10,7 @@ import numpy as np
 
 from ..errors import ArgumentError
 from ..ops import Array
-from ..ops.linalg import linear, matmul
 from . import dot, style
-from .reading import Reading, op_name, pull, rule_of
 from .render import render, write
 from .sketch import Arrow, Box, Sketch
 
@@ -46,13 +44,12 @@ class _Story:
     """The words and numbers of each step. The page's script only shows and hides them."""
 
     def __init__(self, sketch: Sketch) -> None:
-        self.reading: Reading = sketch.reading
+        self.sketch, self.reading = sketch, sketch.reading
         self.ids = dot.box_ids(sketch.boxes)
-        self.root = self.reading.name(self.reading.root)
         self.uses: dict[Box, list[tuple[Box, Arrow]]] = {box: [] for box in sketch.boxes}
         for box in sketch.boxes:
             for arrow in box.arrows:
-                if arrow.size is not None:
+                if arrow.size is not None and box.has_gradient:
                     self.uses[arrow.source].append((box, arrow))
 
     def steps(self) -> list[str]:
@@ -71,9 +68,8 @@ class _Story:
         terms = [_term(s.name * (s.kind != "constant"), s.value) for s in sources]
         if box.value is not None:
             terms += [_sign("→")] * bool(terms) + [_term(box.name, box.value)]
-        title = f"{box.name} = {box.formula}" if box.formula else box.name
         edges = [f"{self.ids[box]}e{index}" for index in range(len(box.arrows))]
-        return self._section("forward", box, edges, title, _row(terms) + _remark(*box.notes))
+        return self._section("forward", box, edges, box.title, _row(terms) + _remark(*box.notes))
 
     def _backward(self, box: Box) -> str:
         uses = self.uses[box]
@@ -82,64 +78,27 @@ class _Story:
             body = _remark(f"Folded. The largest gradient inside is {style.number(box.size)}.")
             return self._section("backward", box, edges, box.name, body)
         body, shares = "", []
+        total = _term(self.sketch.slope(box), box.gradient)
         for user, arrow in uses:
-            share = None
-            if user.node is not None and arrow.position is not None:
-                share = self.reading.share(user.node, arrow.position)
-            if share is None or np.shape(share) != np.shape(box.gradient):
-                body += _remark(f"Through {user.name}, which is folded.")
+            product = self.sketch.product(user, arrow)
+            if product is None or user.node is None or arrow.position is None:
+                body += _remark(f"Through {user.title}, which is folded.")
                 continue
-            shares.append(share)
-            name = self._slope(box.name) if len(uses) == 1 else f"through {user.name}"
-            body += self._chain_rule(box, user, arrow, _term(name, share))
+            shares.append(
+                _term(f"through {user.name}", self.reading.share(user.node, arrow.position))
+            )
+            factors = [_term(*product.left), _sign(product.sign), _term(*product.right)]
+            body += _remark(f"Through {user.title}:")
+            body += _row([*factors, _sign("="), total if len(uses) == 1 else shares[-1]])
+            body += _remark(product.remark) * bool(product.remark)
+            if not np.isfinite(user.gradient).all() and np.isfinite(box.gradient).all():
+                body += _remark("The product is worked out in a form that does not overflow.")
         if len(shares) == len(uses) > 1:
-            terms = [part for share in shares for part in (_term("", share), _sign("+"))][:-1]
             body += _remark("It was used more than once, so its shares add up.")
-            body += _row([*terms, _sign("="), _term(self._slope(box.name), box.gradient)])
+            body += _row([_sign("+").join(shares), _sign("="), total])
         elif len(shares) < len(uses) or not uses:
-            body += _remark("The backward pass starts here.") * (not uses)
-            body += _row([_term(self._slope(box.name), box.gradient)])
-        return self._section("backward", box, edges, self._slope(box.name), body)
-
-    def _slope(self, name: str, of: str | None = None) -> str:
-        return f"∂{self.root if of is None else of}/∂{name}"
-
-    def _chain_rule(self, box: Box, user: Box, arrow: Arrow, result: str) -> str:
-        """The user's gradient times the local slope, in the plainest form that is true."""
-        node, position, g = user.node, arrow.position, user.gradient
-        assert node is not None and node.op is not None and position is not None
-        upstream, local = self._slope(user.name), self._slope(box.name, user.name)
-        out, *args = node.saved
-        remarks = []
-        if node.op.elementwise or np.size(out) == 1:
-            one = np.ones_like(out)[()]
-            with np.errstate(all="ignore"):
-                slope = rule_of(node, position)(one, *node.saved, **node.settings)
-            slope = slope if node.op.elementwise else pull(node, position, np.asarray(one))
-            sign = "⊙" if np.size(g) > 1 else "×"
-            terms = [_term(upstream, g), _sign(sign), _term(local, slope)]
-            if np.size(out) > np.size(box.value):
-                remarks.append(f"{box.name} was broadcast, so the products are added up.")
-            if not np.isfinite(g).all() and np.isfinite(box.gradient).all():
-                remarks.append("The product is worked out in a form that does not overflow.")
-        elif node.op in (matmul, linear) and position < 2 and args[0].ndim == args[1].ndim == 2:
-            other, value = user.operands[1 - position], args[1 - position]
-            plain, turned = _term(upstream, g), _term(f"({upstream})ᵀ", g.T)
-            if node.op is linear:
-                terms = [turned if position else plain, _sign("@"), _term(other, value)]
-            else:
-                terms = [plain, _sign("@"), _term(f"{other}ᵀ", value.T)][:: -1 if position else 1]
-        elif node.op is linear and position == 2:
-            terms = [_sign("Σ"), _term(upstream, g)]
-            remarks.append("The bias was added to every row, so the rows are added up.")
-        elif style.fits(np.size(out), np.size(box.value)):
-            units = np.eye(out.size, dtype=out.dtype).reshape(-1, *out.shape)
-            jacobian = np.stack([np.ravel(pull(node, position, unit)) for unit in units])
-            terms = [_term(upstream, g.ravel()), _sign("@"), _term(f"Jacobian {local}", jacobian)]
-        else:
-            terms = [_sign(f"{op_name(node)}′"), _term(upstream, g)]
-        source = _remark(f"Through {user.name} = {user.formula}:")
-        return source + _row([*terms, _sign("="), result]) + _remark(*remarks)
+            body += _remark("The backward pass starts here.") * (not uses) + _row([total])
+        return self._section("backward", box, edges, self.sketch.slope(box), body)
 
 
 def _text(text: str) -> str:
@@ -159,8 +118,12 @@ def _sign(sign: str) -> str:
 
 
 def _term(name: str, x: Array) -> str:
-    grid = style.as_grid(x)
-    rows = [[line] for line in style.summary(x)] if grid is None else style.entries(grid)
+    if x is None:
+        rows = [["a large Jacobian"]]
+    elif (grid := style.as_grid(x)) is None:
+        rows = [[line] for line in (style.shape_text(x.shape), *style.summary(x))]
+    else:
+        rows = style.entries(grid)
     body = "".join(f"<tr>{''.join(f'<td>{entry}</td>' for entry in row)}</tr>" for row in rows)
     kind = "matrix" if np.ndim(x) else "number"
     return f'<figure><table class="{kind}">{body}</table><figcaption>{_text(name)}</figcaption></figure>'

@@ -82,7 +82,11 @@ def summary(x: np.ndarray) -> list[str]:
     """A few lines that stand in for a large array."""
     finite = x[np.isfinite(x)].astype(np.float64)
     lines = []
-    if finite.size:
+    if finite.size and finite.min() == finite.max():
+        lines.append(
+            f"{'all' if finite.size == x.size else f'{finite.size:,} of'} {number(finite[0], 3)}"
+        )
+    elif finite.size:
         scale = magnitude(finite) or 1.0  # or the squares of huge entries would overflow
         mean, std = (finite / scale).mean() * scale, (finite / scale).std() * scale
         lines.append(f"{number(finite.min(), 3)} to {number(finite.max(), 3)}")

@@ -25,7 +25,7 @@ def _line(box: Box) -> str:
     if box.kind == "constant":
         return "  ".join([box.name, *(f"<- {alarm}" for alarm in box.alarms)])
     kind = [box.kind] * (box.kind != "intermediate")
-    parts = [f"{box.name} = {box.formula}" if box.formula else box.name]
+    parts = [box.title]
     parts += [f"[{', '.join(kind + box.details)}]"] * bool(kind + box.details)
     if box.value is not None:
         parts.append(f"value {one_line(box.value)}")
