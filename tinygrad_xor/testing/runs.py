@@ -1,0 +1,267 @@
+"""Running the user's function again and again: in float64, with the same draws, leaving no trace."""
+
+import contextlib
+import inspect
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Node, Tensor, as_tensor
+from ..autograd.backward import ancestors, walk
+from ..autograd.mode import Watcher, current, using
+from ..autograd.places import Place, quote, users_place
+from ..autograd.tensor import as_float
+from ..autograd.trees import flatten
+from ..errors import UnsupportedError
+from ..ops import Array, Op, Rule
+from ..ops.arithmetic import astype, detach
+from .arguments import Arguments, Variable
+from .outcomes import GradientError
+from .slopes import EPS
+
+_SHAKE = 1e-10
+
+
+class Sandbox(Watcher):
+    """Widens every float to float64, and notes the state that changes so that it can be put back."""
+
+    def __init__(self) -> None:
+        self._values: dict[Tensor, Array] = {}
+        self._gradients: dict[Tensor, Tensor | None] = {}
+
+    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
+        if op is astype and _is_narrow(settings["dtype"]):
+            settings = {"dtype": np.dtype(np.float64)}
+        elif op is not astype:
+            operands = tuple([_widened(x) for x in operands])
+        return run(op, operands, settings)
+
+    def write(self, tensor: Any, source: Any) -> None:
+        self._values.setdefault(tensor, tensor._value)
+
+    def use_grad(self, tensor: Any, writing: bool) -> None:
+        self._gradients.setdefault(tensor, tensor._grad)
+
+    def undo(self) -> None:
+        for tensor, value in self._values.items():
+            tensor._value = value
+        for tensor, gradient in self._gradients.items():
+            tensor._grad = gradient
+
+
+def _is_narrow(dtype: Any) -> bool:
+    return dtype in (np.float32, np.float16)
+
+
+def _widened(x: Any) -> Any:
+    is_narrow = isinstance(x, Tensor | np.ndarray | np.generic) and _is_narrow(x.dtype)
+    return x.astype(np.float64) if is_narrow else x
+
+
+@dataclass(eq=False)
+class Cut:
+    """A place where numbers that need a gradient left the graph."""
+
+    how: str
+    place: Place | None
+    node: Node
+    numbers: Array
+    rule_of: Node | None  # the node whose rule was running, while a higher derivative is built
+
+
+class Tape(Sandbox):
+    """Also notes the user's line for each node, and where the graph is cut."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[Node, Place | None] = {}
+        self.cuts: dict[Node, Cut] = {}  # for a constant, the cut that it comes from
+        self.reads: list[tuple[int, Cut]] = []  # each with the number of nodes made before it
+        self.work = 0.0  # in calls of a small op
+        self.eps = EPS
+        self._rule_of: Node | None = None
+
+    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
+        result = super().apply(run, op, operands, settings)
+        if isinstance(result, Node):
+            self.places[result] = users_place()
+            self.work += 1 + np.size(result._value) / 500
+            if isinstance(result, Tensor) and _is_narrow(result.dtype):
+                self.eps = max(self.eps, float(np.finfo(result.dtype).eps))
+            if not (result.requires_grad and result.inputs):
+                how = "detach()" if op is detach else "" if current().grad else "no_grad()"
+                if cut := next(filter(None, (self._cut(x, how) for x in operands)), None):
+                    self.cuts[result] = cut
+        return result
+
+    def read(self, tensor: Any, how: str) -> None:
+        if cut := self._cut(tensor, how[0].lower() + how[1:]):
+            self.reads.append((len(self.places), cut))
+
+    def _cut(self, x: Any, how: str) -> Cut | None:
+        if not isinstance(x, Node) or x in self.cuts:
+            return self.cuts[x] if isinstance(x, Node) else None
+        source, how = (x.owner, ".data") if hasattr(x, "owner") else (x, how)
+        is_cut = how and source.requires_grad
+        return Cut(how, users_place(), source, source._value, self._rule_of) if is_cut else None
+
+    def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
+        self._rule_of = node
+        try:
+            return super().pull(node, rule, g, values)
+        except Exception as error:
+            raise GradientError(
+                f"The rule of {node.op.name} cannot run on Tensors, so it has no derivative of its "
+                f"own. Write it with NumPy functions and ops.{quote(self.places.get(node))}\n"
+                f"It raised {type(error).__name__}: {error}",
+                op=node.op.name,
+                root=node,
+                marks={node: "its rule cannot be differentiated"},
+            ) from error
+        finally:
+            self._rule_of = None
+
+
+@dataclass
+class Run:
+    """One recorded call."""
+
+    root: Any  # the result, with several results joined into one
+    tape: Tape
+
+    @cached_property
+    def nodes(self) -> list[Any]:
+        return ancestors(self.root, differentiable=True)
+
+    def descendants(self, variables: list[Variable]) -> set[Any]:
+        """The nodes through which a gradient can reach `variables`."""
+        found = {leaf for variable in variables for leaf in variable.leaves}
+        for node in reversed(self.nodes):
+            if not found.isdisjoint(node.inputs):
+                found.add(node)
+        return found
+
+    def gradients(self, seed: Array, shake: np.random.Generator | None = None) -> dict[Any, Array]:
+        """The gradient at every node. `shake` disturbs each step a little, as rounding does."""
+        running = self.root
+
+        def pull(node: Any, rule: Rule, g: Array) -> Array:
+            nonlocal running
+            running = node
+            if shake:
+                g = g * (1 + _SHAKE * shake.standard_normal(np.shape(g) or None))
+            return call_rule(rule, g, node.saved, node.settings)
+
+        if not self.root.requires_grad:
+            return {}
+        try:
+            return dict(walk(self.nodes, seed.reshape(np.shape(self.root._value)), pull))
+        except Exception as error:
+            raise self.broken_rule(running, error) from error
+
+    def rounding(self, seed: Array, rng: np.random.Generator) -> dict[Any, Array]:
+        """A generous bound on each gradient's own rounding error. It is large where terms cancel."""
+        exact, first, second = (self.gradients(seed, shake) for shake in (None, rng, rng))
+        return {
+            node: 300 * EPS / _SHAKE * np.nan_to_num(abs(first[node] - g) + abs(second[node] - g))
+            for node, g in exact.items()
+        }
+
+    def broken_rule(self, node: Any, error: Exception) -> GradientError:
+        hint = "\nHint: a rule must not write in place." * ("read-only" in str(error))
+        return GradientError(
+            f"The rule of {node.op.name} fails.{quote(self.tape.places.get(node))}\n"
+            f"{type(error).__name__}: {error}{hint}",
+            op=node.op.name,
+            root=self.root,
+            marks={node: "its rule fails"},
+        )
+
+
+def call_rule(rule: Rule, g: Array, saved: Any, settings: dict[str, Any]) -> Array:
+    """Run a rule on raw arrays that it cannot change."""
+    part = rule(*map(_read_only, (g, *saved)), **settings)
+    if part is None:
+        raise UnsupportedError("It returned None. Return the gradient.")
+    return np.asarray(part._value if isinstance(part, Node) else part)
+
+
+def _read_only(x: Array) -> Array:
+    if isinstance(x, np.ndarray):
+        x = x.view()
+        x.flags.writeable = False
+    return x
+
+
+class Runner:
+    """Calls a function at points near that of its arguments."""
+
+    def __init__(
+        self, fn: Callable[[], Any], variables: list[Variable], generators: list[Any]
+    ) -> None:
+        self.fn, self.variables, self.generators = fn, variables, generators
+
+    @contextlib.contextmanager
+    def at(self, points: dict[Variable, Array], sandbox: Sandbox | None = None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for variable in self.variables:
+                stack.enter_context(variable.set_to(points.get(variable, variable.point)))
+            for generator in self.generators:
+                stack.callback(_rewinder(generator))
+            sandbox = sandbox or Sandbox()
+            stack.callback(sandbox.undo)
+            stack.enter_context(using(watcher=sandbox, grad=True))
+            yield
+
+    def record(self, points: dict[Variable, Array] | None = None) -> Run:
+        tape = Tape()
+        with self.at(points or {}, tape):
+            return Run(joined(self.fn()), tape)
+
+    def values(self, points: dict[Variable, Array]) -> Array:
+        with self.at(points):
+            return flat(joined(self.fn()))
+
+
+def flat(node: Node) -> Array:
+    return np.array(node._value, np.float64).ravel()
+
+
+def joined(result: Any) -> Any:
+    """A function's result as one node."""
+    parts = flatten(result)[0]
+    if not parts or any(part is None for part in parts):
+        raise UnsupportedError(f"The function returned {result!r}. Return what to differentiate.")
+    if len(parts) > 1:
+        return np.concatenate([as_float(part).ravel() for part in parts])
+    return parts[0] if isinstance(parts[0], Node) else as_tensor(parts[0])
+
+
+def generators_near(fn: Callable[..., Any], arguments: Arguments) -> list[Any]:
+    """Python's and NumPy's global generators, and any that `fn` or a Module holds or is given."""
+    held = [*flatten(arguments.args)[0], *(x for m in arguments.modules for x in vars(m).values())]
+    if inspect.isfunction(fn):
+        variables = inspect.getclosurevars(fn)
+        held += [
+            *variables.nonlocals.values(),
+            *variables.globals.values(),
+            *(fn.__defaults__ or ()),
+        ]
+    kinds = np.random.Generator | np.random.RandomState | random.Random
+    return [random, np.random, *(x for x in held if isinstance(x, kinds))]
+
+
+def _rewinder(generator: Any) -> Callable[[], None]:
+    """A function that puts `generator` back where it is now."""
+    if hasattr(generator, "getstate"):
+        state = generator.getstate()
+        return lambda: generator.setstate(state)
+    if hasattr(generator, "get_state"):
+        state = generator.get_state()
+        return lambda: generator.set_state(state)
+    state = generator.bit_generator.state
+    return lambda: setattr(generator.bit_generator, "state", state)
