@@ -1,5 +1,7 @@
 """How a call's arguments enter a trace, and what later calls must have in common with them."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,11 @@ import numpy as np
 from ..autograd import Tensor
 from ..autograd.convert import to_array
 from ..autograd.tensor import wrap
-from ..autograd.trees import Structure, flatten
+from ..autograd.trees import Structure, flatten, unflatten
 from ..errors import GraphError
 from ..ops import Op
 from ..ops.activations import sigmoid
-from .guards import Guard, Guards
+from .guards import Guard, Guards, Subject
 from .program import Var
 from .trace import Trace
 
@@ -66,14 +68,29 @@ class Arguments:
     def __init__(self, leaves: list[Any], reachable: Any, trace: Trace, guards: Guards) -> None:
         self.sources: dict[Var, str] = {}  # how to fetch the inputs that are not state
         self.holders: dict[int, str] = {}  # how to find a Tensor that may be state, by its id
-        self.stand_ins: list[tuple[Tensor, np.ndarray]] = []
+        self._stand_ins: list[tuple[Tensor, np.ndarray]] = []
+        self._flags: list[tuple[Tensor, bool]] = []
         self.guards: list[Guard] = []
         self._trace, self._names, self._reachable = trace, guards, reachable
         self.values = [self._enter(leaf, f"a{i}", f"argument {i}") for i, leaf in enumerate(leaves)]
 
+    def call(self, fn: Callable[..., Any], structure: Structure) -> tuple[Any, bool]:
+        """`fn`'s result, and whether it changed its arguments in a way that cannot be repeated."""
+        args, options = unflatten(structure, self.values)
+        try:
+            result = fn(*args, **options)
+        finally:
+            flipped = [leaf for leaf, flag in self._flags if leaf.requires_grad != flag]
+            for leaf in flipped:
+                leaf.requires_grad = not leaf.requires_grad
+        after, layout = flatten((args, options))
+        is_rearranged = layout != structure or any(map(operator.is_not, after, self.values))
+        is_assigned = any(tensor._value is not value for tensor, value in self._stand_ins)
+        return result, bool(flipped) or is_rearranged or is_assigned
+
     def _enter(self, leaf: Any, code: str, subject: str) -> Any:
         def guard(test: str, aspect: str) -> None:
-            self.guards.append(Guard(test, f"the {aspect} of {subject}"))
+            self.guards.append(Guard(test, Subject(subject).aspect(aspect)))
 
         name = self._names.name
         if not isinstance(leaf, np.ndarray | Tensor):
@@ -101,11 +118,12 @@ class Arguments:
         remembers = logits_in(leaf) is not None
         guard(f"({name(logits_in)}({code}) is None) is {not remembers}", "history")
         if leaf.is_leaf and not remembers:
+            self._flags.append((leaf, leaf.requires_grad))
             return leaf
         # Its graph belongs to this call alone, so the trace gets a stand-in without it.
         value = self._input(leaf._value, array)._value
         stand_in = sealed(value) if leaf.requires_grad else wrap(value)
-        self.stand_ins.append((stand_in, value))
+        self._stand_ins.append((stand_in, value))
         if remembers:
             after_sigmoid(stand_in, self._input(leaf.saved[1], f"{code}.saved[1]")._value)
         return stand_in

@@ -15,7 +15,7 @@ from ..autograd import Tensor
 from ..autograd.tensor import wrap
 from ..autograd.trees import Structure, unflatten
 from .arguments import Arguments, after_sigmoid, sealed
-from .guards import Guard, Guards, compiled
+from .guards import GONE, Guard, Guards, all_of, compiled
 from .numpy_backend import Binding
 from .program import Program, Var
 from .trace import Cell
@@ -67,24 +67,22 @@ class Launch:
     def __init__(
         self,
         guards: Guards,
-        tests: list[Guard],
-        arity: int,
         arguments: Arguments,
         cells: list[Cell],
         results: list[Result],
         structure: Structure,
-        effects: list[tuple[Any, str, bool]],
+        switches: list[tuple[Any, str, bool]],
     ) -> None:
-        self._guards, self._tests, self._arity = guards, tests, arity
+        self._guards, self._arity = guards, len(arguments.values)
         self._prepare: list[str] = []
-        self._commit = [f"setattr({guards.name(o)}, {guards.name(n)}, {v})" for o, n, v in effects]
+        self._commit = [f"setattr({guards.name(o)}, {guards.name(n)}, {v})" for o, n, v in switches]
         self._arrays: list[str] = []  # the code for each array of a run
         self._stepping: set[int] = set()
         self._sources: dict[Var, int] = {}
         self._targets: list[int] = []
         self.outputs: list[Var] = []
         # Whether a second step finds things as the first did, so that many can run in one go.
-        self.repeats = not effects
+        self.repeats = not switches
 
         for var, code in arguments.sources.items():
             self._sources[var] = self._array(f"contiguous({code})", stepping=True)
@@ -148,7 +146,7 @@ class Launch:
         inputs = tuple(self._sources[var] for var in program.inputs)
         return Binding(inputs, tuple(self._targets), frozenset(self._stepping))
 
-    def function(self, run: Callable[..., None]) -> Callable[..., Any]:
+    def function(self, tests: list[Guard], run: Callable[..., None]) -> Callable[..., Any]:
         """`launch(leaves)` takes one step. Given `stacked` leaves, it has `drive` take them all."""
         names = "".join(f"a{i}, " for i in range(self._arity))
         arrays = f"({''.join(code + ', ' for code in self._arrays)})"
@@ -156,8 +154,8 @@ class Launch:
             "def launch(leaves, stacked=None, lead=(), drive=None):",
             "    try:",
             f"        ({names}) = leaves",
-            f"        if not ({' and '.join(guard.test for guard in self._tests)}): return MISS",
-            "    except (AttributeError, LookupError, ValueError, TypeError): return MISS",
+            f"        if not ({all_of(tests)}): return MISS",
+            "    except GONE: return MISS",
             f"    if drive: ({names}) = stacked",
             *(f"    {line}" for line in self._prepare),
             f"    drive(run, {arrays}) if drive else run({arrays}, 0, 1)",
@@ -169,7 +167,8 @@ class Launch:
         return namespace.pop("launch")
 
 
-_HELPERS = {
+_HELPERS: dict[str, Any] = {
+    "GONE": GONE,
     "MISS": MISS,
     "contiguous": np.ascontiguousarray,
     "empty": np.empty,

@@ -5,8 +5,8 @@ helpers. An attribute counts only if reachable code names it, so that a list of 
 the model does not force a new trace.
 """
 
-import collections
-import dis
+import array
+import contextvars
 import functools
 import inspect
 import io
@@ -14,48 +14,227 @@ import keyword
 import random
 import sys
 import types
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..autograd import Node, Tensor
-from ..autograd.places import PACKAGE, Place, is_ours, is_users
+from ..autograd import Tensor, Value
 from ..ops.op import Op, Primitive
-from .guards import MISSING, PLAIN, Guard, Guards, contents
+from . import mentions
+from .guards import PLAIN, Guard, Guards, Subject, contents
 
-_LONG = 64  # longer containers of plain data are compared whole, not entry by entry
+_LONG = 64  # longer lists of plain data are compared whole, not entry by entry
 _REFLECTION = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple"}
-_NOT_RUN = {"__init__", "__post_init__", "__repr__", "__dict__", "__weakref__", "extra_repr"}
+_EMPTY_CELL = types.CellType()
+_MAPPINGS = (dict, types.MappingProxyType)
+
+# Things that never change themselves, and the attributes through which they lead on.
+_LEADS: dict[Any, tuple[str, ...]] = {
+    types.MethodType: ("__self__", "__func__"),
+    types.BuiltinMethodType: ("__self__",),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    (functools.cached_property, functools.partialmethod): ("func",),
+    (staticmethod, classmethod, type(functools.cache(len))): ("__wrapped__",),
+    Primitive: ("forward", "rules"),
+}
 
 
-@functools.lru_cache(maxsize=1024)
-def _mentions(code: types.CodeType, filename: str) -> tuple[dict[str, Place], dict[str, Place]]:
-    """The globals, and all the other names, in some code: each with its most telling line."""
-    found: tuple[dict[str, Place], dict[str, Place]] = ({}, {})
-    for instruction in dis.get_instructions(code):
-        kind, name = instruction.opname, instruction.argval
-        line = instruction.positions and instruction.positions.lineno
-        place = filename, line or code.co_firstlineno
-        if isinstance(name, types.CodeType):
-            for ours, inner in zip(found, _mentions(name, filename), strict=True):
-                ours.update(inner | ours)
-        elif isinstance(name, str) and "FAST" not in kind and line:
-            names = found[0] if "GLOBAL" in kind or kind == "LOAD_NAME" else found[1]
-            if name not in names or kind.startswith("STORE"):
-                names[name] = place
-    return found
+class Reach:
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.names: mentions.Mentions = {}
+        self._is_settled = False
+        while not self._is_settled:
+            self._walk(roots)
 
+    def _walk(self, roots: dict[str, Any]) -> None:
+        self.guards = Guards()
+        self.tensors: dict[int, tuple[Tensor, Subject]] = {}
+        self.iterators: list[Subject] = []
+        self._seen: dict[int, Any] = {}
+        self._unnamed: set[str] = set()  # attributes passed over, for want of a mention so far
+        self._pending = deque((value, Subject(path)) for path, value in roots.items())
+        while self._pending:
+            self._visit(*self._pending.popleft())
+        if "random" in self.names:
+            for module in (random, np.random):
+                self._visit(module, Subject("random", self.names["random"]))
+        self._is_settled = self._unnamed.isdisjoint(self.names)
 
-def _is_from_here(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == PACKAGE
+    def _is_named(self, attribute: str) -> bool:
+        if attribute in self.names or not _REFLECTION.isdisjoint(self.names):
+            return True
+        self._unnamed |= {attribute, *_REFLECTION}
+        return False
+
+    def _edge(self, code: str, value: Any, subject: Subject, undo: Any, switch: Any = None) -> None:
+        """Guard that `code` keeps giving `value`, and go on to what `value` reaches."""
+        self.guards.add(self.guards.holds(code, value), subject, undo, switch)
+        self._pending.append((value, subject))
+
+    def _visit(self, value: Any, subject: Subject) -> None:
+        if isinstance(value, PLAIN) or id(value) in self._seen or type(value) is Op:
+            return
+        self._seen[id(value)] = value
+        leads = next((names for kind, names in _LEADS.items() if isinstance(value, kind)), ())
+        if isinstance(value, Tensor):
+            tensor = getattr(value, "owner", value)
+            self.tensors[id(tensor)] = tensor, subject
+        elif isinstance(value, Value):
+            self._attributes(value, ["data", "grad"], subject)
+        elif isinstance(value, types.FunctionType):
+            self._function(value, subject)
+        elif isinstance(value, type):
+            self._class(value, subject, is_called=True)
+        elif leads or hasattr(type(value), "__wrapped__"):
+            self._pending += [(getattr(value, lead), subject) for lead in leads or ["__wrapped__"]]
+        elif access := _generator_access(value):
+            self._generator(*access, subject)
+        elif isinstance(value, types.ModuleType):
+            public = [name for name in vars(value) if not name.startswith("__")]
+            if mentions.is_users_module(value):
+                self._attributes(value, [*filter(self._is_named, public)], subject)
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            self.iterators.append(subject)
+        elif isinstance(value, weakref.ref):
+            self._edge(f"{self.guards.name(value)}()", value(), subject, None)
+        elif isinstance(value, contextvars.ContextVar):
+            self._edge(f"{self.guards.name(value.get)}(None)", value.get(None), subject, None)
+        elif _is_bulk_data(value):
+            test = f"contents({self.guards.name(value)}) == {self.guards.name(contents(value))}"
+            self.guards.add(test, subject, _restorer(value))
+        else:
+            self._entries(value, subject)
+            self._object(value, subject)
+
+    def _generator(self, get: Callable[[], Any], put: Callable[..., Any], subject: Subject) -> None:
+        state, name = get(), self.guards.name
+        test = f"contents({name(get)}()) == {name(contents(state))}"
+        self.guards.around_trace.append(Guard(test, subject.aspect("state"), partial(put, state)))
+
+    def _entries(self, box: Any, subject: Subject) -> None:
+        name, add = self.guards.name, self.guards.add
+        if isinstance(box, tuple):
+            self._pending += [(item, subject.then(f"[{i}]")) for i, item in enumerate(box)]
+        elif isinstance(box, set):
+            add(f"{name(box)} == {name(set(box))}", subject, _restorer(box))
+            self._pending += [(item, subject) for item in box]
+        elif isinstance(box, _MAPPINGS):
+            undo = _restorer(box)
+            if all(isinstance(key, PLAIN) for key in box):  # their order too
+                add(f"[*{name(box)}] == {name(list(box))}", subject, undo)
+            else:
+                add(f"len({name(box)}) == {len(box)}", subject, undo)
+            for key, item in box.items():
+                step = f"[{key!r}]" if isinstance(key, PLAIN) else "[...]"
+                self._edge(f"{name(box)}[{name(key)}]", item, subject.then(step), undo)
+                self._pending.append((key, subject))
+        elif isinstance(box, list | deque | np.ndarray):
+            undo, row = _restorer(box), box.flat if isinstance(box, np.ndarray) else box
+            add(f"len({name(row)}) == {len(row)}", subject, undo)
+            for i in range(len(row)):
+                self._edge(f"{name(row)}[{i}]", row[i], subject.then(f"[{i}]"), undo)
+
+    def _function(self, function: types.FunctionType, subject: Subject) -> None:
+        code, name, scope = function.__code__, self.guards.name, function.__globals__
+        is_open = mentions.is_open(function)
+        variables, others = mentions.mentions(code) if is_open else ({}, {})
+        self.names = others | {n: variables[n] for n in _REFLECTION & variables.keys()} | self.names
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if variable != "__class__" and cell != _EMPTY_CELL:
+                held, where = cell.cell_contents, others.get(variable, subject.place)
+                undo = partial(setattr, cell, "cell_contents", held)
+                self._edge(f"{name(cell)}.cell_contents", held, Subject(variable, where), undo)
+        for variable, where in variables.items():
+            if variable in scope:
+                undo = partial(scope.__setitem__, variable, scope[variable])
+                self._edge(
+                    f"{name(scope)}[{name(variable)}]",
+                    scope[variable],
+                    Subject(variable, where),
+                    undo,
+                )
+            else:
+                test = f"{name(variable)} not in {name(scope)}"
+                self.guards.add(test, Subject(variable, where), partial(scope.pop, variable, None))
+        imported = [
+            module for module in others if module in code.co_names and module in sys.modules
+        ]
+        self._pending += [
+            (sys.modules[m], Subject(m, others[m]))
+            for m in imported
+            if mentions.is_users_module(sys.modules[m])
+        ]
+        if is_open:
+            held = [
+                n for n in ("__code__", "__defaults__", "__kwdefaults__") if getattr(function, n)
+            ]
+            self._attributes(function, [*held, *filter(self._is_named, vars(function))], subject)
+
+    def _object(self, value: Any, subject: Subject) -> None:
+        kind, name = type(value), self.guards.name
+        if kind.__module__ == "builtins":
+            return
+        ours = mentions.names_we_use(kind)
+        on_class = {
+            n: x for base in reversed(kind.__mro__) for n, x in vars(base).items() if n[:2] != "__"
+        }
+        slots = [
+            n for n, x in on_class.items() if inspect.ismemberdescriptor(x) and hasattr(value, n)
+        ]
+        own = {n: getattr(value, n) for n in slots} | getattr(value, "__dict__", {})
+        # A default on the class, such as `training`, can be overridden on the object at any time.
+        defaults = [n for n, x in on_class.items() if isinstance(x, PLAIN) and n not in own]
+        wanted = [
+            n for n in [*own, *defaults]
+            if n in ours or (ours and _builds_on_ours(own.get(n))) or self._is_named(n)
+        ]  # fmt: skip
+        self._attributes(value, wanted, subject)
+        if hasattr(value, "__dict__"):
+            now, known = name(vars(value)), {*own, *wanted}
+            test = f"(len({now}) == {len(vars(value))} or {now}.keys() <= {name(known)})"
+            self.guards.add(
+                test, subject.aspect("attributes"), partial(_keep_only, vars(value), known)
+            )
+        self._class(kind, Subject(kind.__name__, subject.place), is_called=False)
+
+    def _class(self, kind: type, subject: Subject, is_called: bool) -> None:
+        ours, name = mentions.names_we_use(kind), self.guards.name
+        for base in kind.__mro__:
+            if mentions.is_our_class(base) or not (mentions.is_users_class(base) or ours):
+                continue
+            for n, member in vars(base).items():
+                if n.startswith("__"):
+                    runs = inspect.isfunction(member) and (is_called or n not in mentions.NOT_RUN)
+                else:
+                    runs = n in ours or self._is_named(n)
+                if runs:
+                    about, undo = (
+                        subject.then(f".{n}", self.names.get(n)),
+                        partial(setattr, base, n, member),
+                    )
+                    self._edge(f"{name(vars(base))}[{name(n)}]", member, about, undo)
+
+    def _attributes(self, owner: Any, attributes: list[str], subject: Subject) -> None:
+        name = self.guards.name
+        for n in attributes:
+            value = getattr(owner, n)
+            is_simple = n.isascii() and n.isidentifier() and not keyword.iskeyword(n)
+            code = f"{name(owner)}.{n}" if is_simple else f"getattr({name(owner)}, {name(n)})"
+            switch = (owner, n) if isinstance(value, bool) else None
+            about = subject.then(f".{n}", self.names.get(n))
+            self._edge(code, value, about, partial(setattr, owner, n, value), switch)
 
 
 def _builds_on_ours(value: Any) -> bool:
     """Whether it is, or holds, a Tensor, a Module, an optimizer or the like."""
     if isinstance(value, list | tuple | dict):
         return any(map(_builds_on_ours, value.values() if isinstance(value, dict) else value))
-    return any(map(_is_from_here, type(value).__mro__))
+    return any(map(mentions.is_our_class, type(value).__mro__))
 
 
 def _is_plain_data(value: Any) -> bool:
@@ -64,297 +243,40 @@ def _is_plain_data(value: Any) -> bool:
     return isinstance(value, PLAIN)
 
 
-class Reach:
-    def __init__(self, roots: dict[str, Any]) -> None:
-        self.names: dict[str, Place] = {}
-        count = -1
-        while count < len(self.names):  # names found late can open up objects seen early
-            count = len(self.names)
-            self.guards = Guards()
-            self.tensors: dict[int, tuple[Tensor, str]] = {}
-            self.iterators: list[Guard] = []
-            self._seen: dict[int, Any] = {}
-            self._pending = collections.deque((x, path, None) for path, x in roots.items())
-            self._visit_shared_generators()
-            while self._pending:
-                self._visit(*self._pending.popleft())
-
-    def _visit_shared_generators(self) -> None:
-        self._generator(
-            random.getstate, random.setstate, "Python's random generator", self.names.get("random")
+def _is_bulk_data(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return (len(value) > _LONG or any(isinstance(x, list) for x in value)) and _is_plain_data(
+            value
         )
-        if "numpy.random" in sys.modules or "random" in self.names:
-            self._generator(
-                np.random.get_state,
-                np.random.set_state,
-                "NumPy's random generator",
-                self.names.get("random"),
-            )
-
-    def _generator(
-        self, get: Callable[[], Any], put: Callable[[Any], Any], path: str, place: Place | None
-    ) -> None:
-        state, name = get(), self.guards.name
-        test = f"contents({name(get)}()) == {name(contents(state))}"
-        self.guards.around_trace.append(
-            Guard(test, f"the state of {path}", place, lambda: put(state))
-        )
-
-    def _guard(self, test: str, path: str, place: Place | None, undo: Any = None) -> None:
-        self.guards.each_call.append(Guard(test, path, place, undo))
-
-    def _edge(
-        self, expression: str, value: Any, path: str, place: Place | None, undo: Any = None
-    ) -> None:
-        self._guard(self.guards.holds(expression, value), path, place, undo)
-        self._pending.append((value, path, place))
-
-    def _visit(self, value: Any, path: str, place: Place | None) -> None:
-        if isinstance(value, PLAIN) or id(value) in self._seen or type(value) is Op:
-            return
-        self._seen[id(value)] = value
-        inner: list[Any] = []
-        if isinstance(value, Tensor):
-            self._tensor(value, path, place)
-        elif isinstance(value, Node):
-            for attribute in ("data", "grad"):
-                self._attribute(value, attribute, path, place)
-        elif isinstance(value, types.FunctionType):
-            self._function(value, path, place)
-        elif isinstance(value, types.MethodType):
-            inner = [value.__self__, value.__func__]
-        elif isinstance(value, types.BuiltinMethodType):
-            inner = [value.__self__]
-        elif isinstance(value, functools.partial):
-            inner = [value.func, value.args, value.keywords]
-        elif isinstance(value, property):
-            inner = [value.fget, value.fset]
-        elif isinstance(value, functools.cached_property | functools.partialmethod):
-            inner = [value.func]
-        elif isinstance(value, Primitive):
-            inner = [value.forward, value.rules]
-        elif isinstance(value, types.ModuleType):
-            if is_users(getattr(value, "__file__", None) or "<frozen") or value.__spec__ is None:
-                self._attributes(
-                    value, [name for name in vars(value) if name in self.names], path, place
-                )
-        elif isinstance(value, type):
-            self._class(value, path, place, constructed=True)
-        elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-            self._generator(value.getstate, value.setstate, path, place)
-        elif type(value).__module__.startswith("numpy.random"):
-            self._generator(value.__reduce__, lambda state: None, path, place)
-        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            self.iterators.append(Guard("False", path, place))
-        elif hasattr(type(value), "__wrapped__") or isinstance(value, _WRAPPERS):
-            inner = [value.__wrapped__]
-        else:
-            self._data(value, path, place)
-        self._pending += [(x, path, place) for x in inner]
-
-    def _tensor(self, tensor: Tensor, path: str, place: Place | None) -> None:
-        tensor = getattr(tensor, "owner", tensor)
-        self.tensors[id(tensor)] = tensor, path
-
-    def _data(self, value: Any, path: str, place: Place | None) -> None:
-        name = self.guards.name
-        is_array = hasattr(type(value), "__array__") and getattr(value, "dtype", None) != object
-        is_long = isinstance(value, list | tuple) and len(value) > _LONG and _is_plain_data(value)
-        if is_array or is_long or isinstance(value, bytearray):
-            self._guard(
-                f"contents({name(value)}) == {name(contents(value))}", path, place, _restorer(value)
-            )
-        elif isinstance(value, tuple):
-            self._pending += [(x, f"{path}[{i}]", place) for i, x in enumerate(value)]
-        elif isinstance(value, list | dict | set | collections.deque | np.ndarray):
-            self._container(value, path, place)
-        if type(value).__module__ != "builtins" and (not is_array or hasattr(value, "forward")):
-            self._object(value, path, place)
-
-    def _container(self, box: Any, path: str, place: Place | None) -> None:
-        name, undo = self.guards.name, _restorer(box)
-        self._guard(f"len({name(box)}) == {len(box)}", path, place, undo)
-        if isinstance(box, set):
-            self._guard(f"{name(box)} == {name(set(box))}", path, place, undo)
-        elif isinstance(box, dict):
-            if len(box) > 1 and not all(isinstance(key, Node) for key in box):
-                self._guard(f"[*{name(box)}] == {name(list(box))}", path, place, undo)
-            for key, item in box.items():
-                label = repr(key) if isinstance(key, PLAIN) else "..."
-                self._edge(
-                    f"{name(box)}.get({name(key)}, MISSING)"
-                    if type(box) is not dict
-                    else f"{name(box)}[{name(key)}]",
-                    item,
-                    f"{path}[{label}]",
-                    place,
-                    undo,
-                )
-        else:
-            flat = box.flat if isinstance(box, np.ndarray) else box
-            for position, item in enumerate(list(flat)):
-                self._edge(f"{name(flat)}[{position}]", item, f"{path}[{position}]", place, undo)
-
-    def _function(self, function: types.FunctionType, path: str, place: Place | None) -> None:
-        code, name = function.__code__, self.guards.name
-        is_open = is_users(code.co_filename) or (
-            _uses_us(function) and not is_ours(code.co_filename)
-        )
-        variables, others = _mentions(code, code.co_filename) if is_open else ({}, {})
-        self.names.update(
-            others | {n: variables[n] for n in _REFLECTION & variables.keys()} | self.names
-        )
-        if "random" in variables:
-            self.names.setdefault("random", variables["random"])
-        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            value = _cell_value(cell)
-            if value is not MISSING and variable != "__class__":
-                undo = functools.partial(setattr, cell, "cell_contents", value)
-                self._edge(
-                    f"{name(cell)}.cell_contents",
-                    value,
-                    variable,
-                    others.get(variable, place),
-                    undo,
-                )
-        scope = function.__globals__
-        for variable, where in variables.items():
-            value = scope.get(variable, MISSING)
-            if value is MISSING:
-                self._guard(
-                    f"{name(variable)} not in {name(scope)}",
-                    variable,
-                    where,
-                    functools.partial(scope.pop, variable, None),
-                )
-            else:
-                self._edge(
-                    f"{name(scope)}[{name(variable)}]",
-                    value,
-                    variable,
-                    where,
-                    functools.partial(scope.__setitem__, variable, value),
-                )
-        if is_open:
-            self._guard(f"{name(function)}.__code__ is {name(code)}", f"the code of {path}", place)
-            held = [n for n in ("__defaults__", "__kwdefaults__") if getattr(function, n)]
-            self._attributes(
-                function, held + [n for n in vars(function) if n in self.names], path, place
-            )
-
-    def _object(self, value: Any, path: str, place: Place | None) -> None:
-        kind, name = type(value), self.guards.name
-        own = dict(getattr(value, "__dict__", {}))
-        slots = [
-            n for k in kind.__mro__ for n, x in vars(k).items() if inspect.ismemberdescriptor(x)
-        ]
-        own |= {n: getattr(value, n) for n in slots if not n.startswith("__") and hasattr(value, n)}
-        reflects, extends_ours = not _REFLECTION.isdisjoint(self.names), _builds_on_ours(value)
-        inherited = {n for k in kind.__mro__ if _is_from_here(k) for n in _names_used_by(k)}
-        wanted = [
-            n for n, x in own.items()
-            if reflects or n in self.names or n in inherited or (extends_ours and _builds_on_ours(x))
-        ]  # fmt: skip
-        # A default on the class, such as `training`, can be overridden on the object at any time.
-        wanted += [
-            n for n in [*self.names, *sorted(inherited)]
-            if n not in own and not n.startswith("__") and isinstance(_on_class(kind, n), PLAIN)
-        ]  # fmt: skip
-        self._attributes(value, list(dict.fromkeys(wanted)), path, place)
-        if hasattr(value, "__dict__"):
-            known = {*own, *wanted}
-            undo = lambda: [delattr(value, n) for n in vars(value).keys() - known]  # noqa: E731
-            new = Guard(
-                f"vars({name(value)}).keys() <= {name(known)}",
-                f"the attributes of {path}",
-                place,
-                undo,
-            )
-            is_closed = _is_from_here(kind) and not hasattr(kind, "__len__") and own
-            self.guards.around_trace.append(new)
-            if not is_closed and (reflects or extends_ours or not _is_from_here(kind)):
-                self._guard(f"len({name(vars(value))}) == {len(vars(value))}", new.subject, place)
-                self.guards.each_call[-1].flag = (value, "__dict__")
-        self._class(kind, kind.__name__, place, constructed=False)
-
-    def _class(self, kind: type, path: str, place: Place | None, constructed: bool) -> None:
-        hooks = {n for k in kind.__mro__ if _is_from_here(k) for n in vars(k)}
-        for base in kind.__mro__:
-            if _is_from_here(base) or not (hooks or _is_users_class(base)):
-                continue
-            for n, member in vars(base).items():
-                runs = n in hooks or (n.startswith("__") and inspect.isfunction(member))
-                is_wanted = (n in self.names or runs) and (constructed or n not in _NOT_RUN)
-                is_theirs = _is_users_class(base) or inspect.isfunction(member)
-                if is_wanted and is_theirs and (callable(member) or not n.startswith("__")):
-                    expression = f"{self.guards.name(vars(base))}[{self.guards.name(n)}]"
-                    undo = functools.partial(setattr, base, n, member)
-                    self._edge(expression, member, f"{path}.{n}", self.names.get(n, place), undo)
-
-    def _attributes(
-        self, owner: Any, attributes: list[str], path: str, place: Place | None
-    ) -> None:
-        for attribute in attributes:
-            self._attribute(owner, attribute, path, place)
-
-    def _attribute(self, owner: Any, attribute: str, path: str, place: Place | None) -> None:
-        value, name = getattr(owner, attribute), self.guards.name
-        is_simple = (
-            attribute.isascii() and attribute.isidentifier() and not keyword.iskeyword(attribute)
-        )
-        expression = (
-            f"{name(owner)}.{attribute}"
-            if is_simple
-            else f"getattr({name(owner)}, {name(attribute)})"
-        )
-        undo = functools.partial(setattr, owner, attribute, value)
-        self._edge(expression, value, f"{path}.{attribute}", self.names.get(attribute, place), undo)
-        if isinstance(value, bool):
-            self.guards.each_call[-1].flag = owner, attribute
+    if isinstance(value, np.ndarray):
+        return value.dtype != object
+    is_frame = hasattr(type(value), "__array__") and not mentions.is_users_class(type(value))
+    return is_frame or isinstance(value, bytearray | array.array)
 
 
-_WRAPPERS = (staticmethod, classmethod, type(functools.cache(len)))
+def _generator_access(value: Any) -> tuple[Callable[[], Any], Callable[..., Any]] | None:
+    """How to get and set the state of a random generator that is not ours."""
+    if value is random or (
+        isinstance(value, random.Random) and type(value) is not random.SystemRandom
+    ):
+        return value.getstate, value.setstate
+    home = value.__name__ if inspect.ismodule(value) else type(value).__module__
+    if not home.startswith("numpy.random"):
+        return None
+    if hasattr(value, "get_state"):
+        return partial(value.get_state, legacy=False), value.set_state
+    bits = getattr(value, "bit_generator", value)
+    return partial(getattr, bits, "state"), partial(setattr, bits, "state")
 
 
-def _on_class(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
-
-
-@functools.cache
-def _names_used_by(kind: type) -> frozenset[str]:
-    """The attributes that one of our classes reads while a model runs."""
-    members = [getattr(x, "fget", x) for n, x in vars(kind).items() if n not in _NOT_RUN]
-    functions = [inspect.unwrap(x) for x in members if inspect.isfunction(x)]
-    return frozenset(name for function in functions for name in function.__code__.co_names)
-
-
-def _is_users_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return (
-        module is None
-        or kind.__module__ == "__main__"
-        or is_users(getattr(module, "__file__", None) or "<frozen")
-    )
-
-
-def _uses_us(function: types.FunctionType) -> bool:
-    """An installed module that imports this package holds models, and is walked like the user's."""
-    homes = (
-        getattr(x, "__name__", "") for x in function.__globals__.values() if inspect.ismodule(x)
-    )
-    return any(home.partition(".")[0] == PACKAGE for home in homes)
-
-
-def _cell_value(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+def _keep_only(attributes: dict[str, Any], known: set[str]) -> None:
+    for name in attributes.keys() - known:
+        del attributes[name]
 
 
 def _restorer(box: Any) -> Callable[[], None] | None:
     """A function that gives a container back the contents that it has now."""
-    if not isinstance(box, list | dict | set | collections.deque | np.ndarray):
+    if not isinstance(box, list | dict | set | deque | np.ndarray):
         return None
     saved: Any = box.copy()
 
@@ -363,6 +285,6 @@ def _restorer(box: Any) -> Callable[[], None] | None:
             box[...] = saved
         else:
             box.clear()
-            box.update(saved) if isinstance(box, dict | set) else box.extend(saved)
+            (box.update if isinstance(box, dict | set) else box.extend)(saved)
 
     return restore

@@ -52,7 +52,7 @@ class Scan:
 
     def advance(self, variant: Variant) -> Any:
         """Take all the steps that this variant can."""
-        count = self.count - self.done if variant.launch.repeats else 1
+        count = self.count - self.done if variant.repeats else 1
         taken, failure = 0, None
 
         def drive(run: Callable[..., None], arrays: tuple[np.ndarray, ...]) -> None:

@@ -1,6 +1,8 @@
 """Running the user's function once, to learn its program and the state that it touches."""
 
 import contextlib
+import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,15 +10,17 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from ..autograd import Tensor
-from ..autograd.mode import using
+from ..autograd.mode import current, using
 from ..autograd.node import next_order
 from ..autograd.places import Place, quote, users_place
 from ..autograd.tensor import Data
 from ..errors import CompileError
-from ..ops import Rule
+from ..ops import Op, Rule
 from ..ops.op import Primitive, quiet
 from .program import Var
 from .recorder import Recorder
+
+_READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
 
 
 def refusal(cause: str, fix: str, place: Place | None) -> CompileError:
@@ -54,6 +58,16 @@ class Trace(Recorder):
             self.cells[id(tensor), False] = Cell(tensor, False, original, before=self.inputs[-1])
         return super().var(tensor)
 
+    def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
+        if isinstance(op, Primitive):  # the user's own code, so it stays under the same watch
+            return super().apply(run, op, operands, settings)
+        hook = sys.getprofile()
+        sys.setprofile(None)  # it would make each op several times slower to trace
+        try:
+            return super().apply(run, op, operands, settings)
+        finally:
+            sys.setprofile(hook)
+
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         if not isinstance(node.op, Primitive):
             return super().pull(node, rule, g, values)
@@ -63,7 +77,8 @@ class Trace(Recorder):
         if part is not None:
             return part
         # The rule needs real arrays, so the program will call it as it is.
-        return Primitive(f"{node.op.name}_rule", rule, ())(g, *values, **node.settings)
+        rules = () if current().grad else (None,) * (1 + len(values))  # it has no derivative
+        return Primitive(f"{node.op.name}_rule", rule, rules)(g, *values, **node.settings)
 
     def write(self, tensor: Any, source: Any) -> None:
         self.var(source)
@@ -109,9 +124,15 @@ class Trace(Recorder):
         return result
 
     def _check_call(self, frame: FrameType, event: str, called: Any) -> None:
-        if event == "c_call" and _reaches_outside(called) and not _is_housekeeping(frame):
+        if event == "c_call" and _reaches_outside(called):
+            action = f"calls {called.__qualname__}()"
+        elif event == "call" and frame.f_code is _READ_ENVIRONMENT:
+            action = "reads os.environ"
+        else:
+            return
+        if not _is_housekeeping(frame):
             self.refuse(
-                f"it calls {called.__qualname__}(), which a compiled program would not repeat",
+                f"it {action}, which a compiled program would not repeat",
                 "Call it outside, and pass the result in. For random numbers use tx.rand or tx.randn.",
                 frame,
             )
@@ -141,11 +162,14 @@ def _is_housekeeping(frame: FrameType | None) -> bool:
 
 @contextlib.contextmanager
 def _profiled(hook: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
-    outer = sys.getprofile()
+    outer, was_collecting = sys.getprofile(), gc.isenabled()
+    gc.disable()  # a collection runs other people's code, which the hook would blame on the user
     sys.setprofile(hook)
     try:
         yield
     finally:
         sys.setprofile(outer if callable(outer) else None)
+        if was_collecting:
+            gc.enable()
         if hasattr(outer, "enable"):  # cProfile's hook is no function, and must install itself
             outer.enable()  # type: ignore[union-attr]
