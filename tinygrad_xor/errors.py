@@ -1,5 +1,7 @@
 """Every deliberate refusal is an `Error`, and also the built-in exception that fits."""
 
+import numbers
+
 
 class Error(Exception):
     """The base of everything that this library refuses to do."""
@@ -31,3 +33,10 @@ class GraphError(Error, RuntimeError):
 
 class CompileError(Error, RuntimeError):
     """A function does something that a compiled program could not repeat faithfully."""
+
+
+def whole_number(value: object, name: str, least: int = 1) -> int:
+    """`value` as an int, if it is a count that the setting `name` can take."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ArgumentError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)

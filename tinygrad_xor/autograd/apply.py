@@ -9,10 +9,10 @@ from ..ops import Array, Op
 from ..ops.activations import sigmoid
 from ..ops.op import Primitive
 from . import history
-from .convert import to_array
+from .convert import holds_nodes, to_array
 from .mode import current
 from .node import Node, next_order
-from .tensor import Tensor, as_tensor, holds_nodes
+from .tensor import Tensor, as_tensor
 
 NUMBERS = (float, int, bool)  # kept as they are, since NumPy lets them adopt an array's dtype
 
@@ -90,7 +90,7 @@ def refusal(op: Op, args: list[Array], error: Exception) -> Error:
         return ArgumentError(
             f"{op.name} needs a square matrix of full rank, got {shapes}: {error}."
         )
-    if not isinstance(error, ValueError):
+    if not isinstance(error, ValueError) or "Integers to negative" in str(error):
         dtypes = " and ".join(np.asarray(arg).dtype.name for arg in args)
         return UnsupportedError(f"{op.name} cannot work on {dtypes}; try .astype(float). {error}")
     if op.name == "matmul":

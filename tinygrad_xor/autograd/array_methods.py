@@ -1,16 +1,20 @@
-"""The ndarray-like face of a Tensor. Each method is NumPy's function of the same name."""
+"""The ndarray-like face of a Tensor. Most methods are NumPy's function of the same name."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..errors import UnsupportedError
+from ..errors import ShapeError, UnsupportedError
 from ..ops import arithmetic, indexing, linalg, logic, shapes
 from .convert import to_dtype
+from .mode import current
 from .node import Node, binary, reflected, unary
 from .numpy_api import call_function
 from .numpy_api.selecting import split_key
+
+_MAX_CUTS = 32
 
 
 def method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,15 +26,18 @@ def method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _equality(op: Any, unlike: bool) -> Callable[[Any, Any], Any]:
-    return lambda self, other: (
-        unlike if other is None or isinstance(other, str) else op(self, other)
-    )
+    def compare(self: Any, other: Any) -> Any:
+        if getattr(other, "__array_ufunc__", True) is None:  # it asks to answer, as `approx` does
+            return NotImplemented
+        return unlike if other is None or isinstance(other, str) else op(self, other)
+
+    return compare
 
 
 class ArrayMethods(Node):
     __slots__ = ()
     __hash__ = Node.__hash__
-    __pandas_priority__ = 5000  # `frame @ tensor` is ours to answer, not pandas'
+    __pandas_priority__ = 5000  # `frame * tensor` is ours to answer, not pandas'
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,6 +69,9 @@ class ArrayMethods(Node):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
+        # The gradient of each cut is as large as what it was cut from, so long axes go in rounds.
+        if len(self) > _MAX_CUTS and self.requires_grad:
+            return itertools.chain.from_iterable(np.array_split(self, _MAX_CUTS))  # type: ignore[call-overload]
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
@@ -87,7 +97,8 @@ class ArrayMethods(Node):
     mean, std, var = method(np.mean), method(np.std), method(np.var)
     repeat, take = method(np.repeat), method(np.take)
     squeeze, swapaxes = method(np.squeeze), method(np.swapaxes)
-    sum, prod, cumsum = method(np.sum), method(np.prod), method(np.cumsum)
+    sum, cumsum = method(np.sum), method(np.cumsum)
+    prod, cumprod = method(np.prod), method(np.cumprod)
 
     __matmul__, __rmatmul__ = binary(linalg.matmul), reflected(linalg.matmul)
     __eq__ = _equality(logic.equal, unlike=False)  # type: ignore[assignment]
@@ -99,3 +110,65 @@ class ArrayMethods(Node):
     __xor__ = __rxor__ = binary(logic.bitwise_xor)
     __invert__ = unary(logic.invert)
     __rshift__ = binary(logic.right_shift)
+
+    # Leaving the graph
+
+    def _read(self, how: str) -> np.ndarray:
+        if watcher := current().watcher:
+            watcher.read(self, how)
+        return self._value
+
+    def _number(self, how: str) -> Any:
+        if self.size != 1:
+            raise ShapeError(
+                f"{how} needs one number, but this Tensor has shape {self.shape}. "
+                "Reduce it first, as with .sum(), .any() or .all()."
+            )
+        return self._read(how).item()
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the numbers as they are now."""
+        return self._read(".numpy()").copy()
+
+    def tolist(self) -> Any:
+        return self._read(".tolist()").tolist()
+
+    def item(self) -> Any:
+        return self._number(".item()")
+
+    def __bool__(self) -> bool:
+        return bool(self._number("A truth test"))
+
+    def __float__(self) -> float:
+        if self.requires_grad and current().in_transform:  # `math.sin(x)` and `array[i] = x` too
+            raise UnsupportedError(
+                "Making a float of a Tensor would cut the graph that is being differentiated. Use "
+                "np.sin for math.sin, np.stack to build an array, or .item() for just the number."
+            )
+        return float(self._number("float()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __index__(self) -> int:
+        return self._read("Use as a Python index").__index__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.requires_grad:
+            raise UnsupportedError(
+                "Making a NumPy array of a Tensor that needs a gradient would cut the graph. Write "
+                "np.dot(a, t) for a.dot(t), np.stack([t, u]) for np.array([t, u]), or t.numpy() "
+                "to get just the numbers."
+            )
+        return np.array(self._read("Conversion to a NumPy array"), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("Formatting"), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        parts = [np.array2string(self._read("Printing"), separator=", ", prefix=f"{name}(")]
+        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, np.bool_))
+        parts += ["requires_grad=True"] * self.requires_grad
+        parts += [f"label={self.label!r}"] * (self.label is not None)
+        return f"{name}({', '.join(parts)})"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ShapeError
+from ..errors import GraphError, ShapeError
 from ..ops import Array
 from ..ops.op import quiet
 from ..ops.reductions import total
@@ -16,11 +16,14 @@ from .node import Node
 Pull = Callable[[Node, Any, Array], Array]
 
 
-def ancestors(root: Node, differentiable: bool = False) -> list[Node]:
-    """`root` and all that it was made from, newest first: each node before its inputs."""
+def ancestors(root: Node, differentiable: bool = False, since: int = 0) -> list[Node]:
+    """`root` and all that it was made from, newest first: each node before its inputs.
+
+    The search does not look behind nodes whose `order` is below `since`.
+    """
     nodes, seen = [root], {root}
     for node in nodes:
-        for parent in node.inputs:
+        for parent in node.inputs if node.order >= since else ():
             if parent in seen or parent is None or (differentiable and not parent.requires_grad):
                 continue
             seen.add(parent)
@@ -61,7 +64,7 @@ def walk(
                 part = pull(node, rule, g)
             else:
                 part = rule(g, *saved, **settings) if settings else rule(g, *saved)
-            if type(part) is not float or type(g) is not float:
+            if type(part) is not float or type(saved[position]) is np.ndarray:
                 part = conform(part, saved[position], op.name, raw=pull is None)
             into[parent] = into[parent] + part if parent in into else part
 
@@ -69,6 +72,8 @@ def walk(
 def conform(part: Array, arg: Array, op_name: str, raw: bool = True) -> Array:
     """Undo broadcasting and promotion, so that a gradient has its argument's shape and dtype."""
     if raw and type(part) is not np.ndarray:
+        if part is None:
+            raise GraphError(f"A rule of {op_name} returned None. Return the gradient.")
         part = np.asarray(part._value if isinstance(part, Node) else part)
     if type(arg) is not np.ndarray:  # a Value
         part = _fit_shape(part, (), op_name) if part.shape else part

@@ -17,12 +17,24 @@ def to_dtype(dtype: Any) -> np.dtype:
     return result
 
 
+def holds_nodes(data: Any) -> bool:
+    """Whether `data` is a list, tuple or object array with Tensors or Values somewhere inside."""
+    if type(data) is np.ndarray and data.dtype.kind == "O" and data.ndim:
+        data = data.tolist()
+    if not isinstance(data, list | tuple):
+        return False
+    kinds = set(map(type, data))
+    if any(hasattr(kind, "__apply_op__") for kind in kinds):
+        return True
+    return not kinds.isdisjoint((list, tuple, np.ndarray)) and any(map(holds_nodes, data))
+
+
 def to_array(data: Any) -> np.ndarray:
     """A private, contiguous copy of `data`, which holds real numbers or booleans."""
     if type(data) is not np.ndarray and np.ma.is_masked(data):
         raise UnsupportedError("A masked array would lose its mask. Use its .filled(value).")
     try:
-        array = np.array(data, order="C")
+        array = np.asarray(data).copy()
     except Error:
         raise
     except ValueError as error:

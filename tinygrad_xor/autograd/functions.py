@@ -7,30 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentError, ShapeError
+from ..errors import ArgumentError, ShapeError, whole_number
 from ..ops import activations, arithmetic, linalg, logic, losses, shapes, transcendental
 from .convert import to_dtype
-from .numpy_api.table import integers, many_axes
+from .numpy_api.table import integers, reduced_axes
 from .random import rand
 from .tensor import Tensor, as_float, as_tensor
 from .value import Value, to_values
 
 
 def is_values(x: Any) -> bool:
+    x = x.tolist() if type(x) is np.ndarray and x.dtype.kind == "O" else x
     while isinstance(x, list | tuple) and x:
         x = x[0]
     return isinstance(x, Value)
 
 
+def _packed(values: Any, like: Any) -> Any:
+    """Lists of Values as an object array, if that is how they came in."""
+    return np.array(values) if type(like) is np.ndarray and type(values) is list else values
+
+
 def also_for_values(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Values, or lists of them, come back as Values."""
+    """Values, or lists or object arrays of them, come back as Values."""
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         out = function(*args, **options)
-        return (
-            to_values(out) if args and type(args[0]) is not Tensor and is_values(args[0]) else out
-        )
+        if args and type(args[0]) is not Tensor and is_values(args[0]):
+            return _packed(to_values(out), like=args[0])
+        return out
 
     return call
 
@@ -38,9 +44,9 @@ def also_for_values(function: Callable[..., Any]) -> Callable[..., Any]:
 def _each(op: Any, x: Any, **settings: Any) -> Any:
     if type(x) is Tensor or not is_values(x):
         return op(as_float(x), **settings)
-    return (
-        op(x, **settings) if isinstance(x, Value) else [_each(op, item, **settings) for item in x]
-    )
+    if isinstance(x, Value):
+        return op(x, **settings)
+    return _packed([_each(op, item, **settings) for item in x], like=x)
 
 
 def sigmoid(x: Any) -> Any:
@@ -108,8 +114,7 @@ def softplus(x: Any) -> Any:
 
 def _over(op: Any, x: Any, axis: Any, **settings: Any) -> Tensor:
     x = as_float(x)
-    axes = () if x.ndim == 0 and axis in (0, -1) else many_axes(axis, x.ndim)
-    return op(x, axis=tuple(sorted(axes)), **settings)
+    return op(x, axis=reduced_axes(axis, x.ndim), **settings)
 
 
 @also_for_values
@@ -252,10 +257,10 @@ def max_pool2d(
     Tensor([[[5.]]])
     """
     size = pair(kernel_size, "kernel_size")
-    patches = _patches(
-        as_float(x), size, size if stride is None else stride, padding, dilation, -np.inf
-    )
-    return patches.max((-2, -1))
+    if not isinstance(padding, str) and np.any(np.array(pair(padding, "padding", 0)) >= size):
+        raise ArgumentError(f"With padding={padding}, a window of {size} would hold only padding.")
+    stride = size if stride is None else stride
+    return _patches(as_float(x), size, stride, padding, dilation, fill=-np.inf).max((-2, -1))
 
 
 def one_hot(labels: Any, classes: int, dtype: Any = np.float64) -> Tensor:
@@ -265,4 +270,5 @@ def one_hot(labels: Any, classes: int, dtype: Any = np.float64) -> Tensor:
     Tensor([[0., 0., 1.],
             [1., 0., 0.]])
     """
-    return losses.one_hot(as_tensor(labels), classes=int(classes), dtype=to_dtype(dtype))
+    classes = whole_number(classes, "The number of classes")
+    return losses.one_hot(as_tensor(labels), classes=classes, dtype=to_dtype(dtype))

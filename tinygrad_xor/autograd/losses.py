@@ -8,13 +8,15 @@ from ..errors import ArgumentError, ShapeError
 from ..ops import activations, arithmetic
 from ..ops import losses as ops
 from ..ops.op import quiet, require
+from .convert import holds_nodes
 from .functions import also_for_values, one_hot
 from .node import Node
+from .numpy_api.table import cast
 from .tensor import Tensor, as_float, as_tensor, recall
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
+    if not isinstance(reduction, str) or reduction not in ("mean", "sum", "none"):
         raise ArgumentError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
     if reduction == "none" or losses.ndim == 0:
         return losses
@@ -71,9 +73,9 @@ def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: flo
 
 def _logits_of(y: Any) -> Tensor | None:
     """What went into the sigmoid, if `y` came straight out of one."""
-    if isinstance(y, list | tuple):
+    if holds_nodes(y):
         parts = [_logits_of(item) for item in y]
-        return as_tensor(parts) if parts and all(part is not None for part in parts) else None
+        return as_tensor(parts) if all(part is not None for part in parts) else None
     if isinstance(y, Node) and y.op is activations.sigmoid:
         unchanged = y._value is y.saved[0] if isinstance(y, Tensor) else y._value == y.saved[0]
         if unchanged:
@@ -87,7 +89,7 @@ _BAD_TARGET = "A binary target must be from 0 to 1, not {}. For labels -1 and 1,
 def _weighted(losses: Tensor, weight: Any) -> Tensor:
     if weight is None:
         return losses
-    return _times(np.broadcast_to(as_float(weight, losses.dtype), losses.shape), losses)
+    return _times(np.broadcast_to(cast(as_tensor(weight), losses.dtype), losses.shape), losses)
 
 
 _times = quiet(arithmetic.times)

@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-import numbers
 import os
 import threading
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, whole_number
 from ..ops import Array, Shape
 from ..ops import random as ops
 from .mode import no_grad
@@ -46,9 +45,7 @@ def manual_seed(seed: int) -> None:
     >>> np.array_equal(first, tx.rand(3).numpy())
     True
     """
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise ArgumentError(f"A seed is a whole number from 0 up, not {seed!r}.")
-    seeds = _Generator.seeds = np.random.SeedSequence(int(seed))
+    seeds = _Generator.seeds = np.random.SeedSequence(whole_number(seed, "A seed", least=0))
     starts = seeds.generate_state(2, np.uint64)
     generator.counter.assign(starts[0])
     generator.shuffles.assign(starts[1])

@@ -48,4 +48,7 @@ def _fitted(name: str, leaf: Any, values: Any) -> Tensor:
 @no_grad()
 def load_state(live: Mapping[str, Any], given: Mapping[str, Any], strict: bool = True) -> None:
     for name, values in checked_state(live, given, strict).items():
-        live[name].data = values.item() if isinstance(live[name], Value) else values
+        if isinstance(live[name], Value):
+            live[name].data = values.item()
+        else:
+            live[name].assign(values)

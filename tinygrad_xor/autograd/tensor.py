@@ -4,6 +4,7 @@ A Tensor's array is never changed while anything else may hold it: `assign` swap
 backward pass always sees the numbers that the forward pass saw, and Tensors never share changes.
 """
 
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from ..errors import GraphError, ShapeError, UnsupportedError
 from ..ops import Array, Op, activations, arithmetic, indexing, shapes
 from .array_methods import ArrayMethods
 from .backward import accumulate
-from .convert import to_array, to_dtype
+from .convert import holds_nodes, to_array, to_dtype
 from .mode import current, is_tracing, using
 from .node import NO_SETTINGS, Node, next_order
 from .numpy_api.selecting import split_key
@@ -89,6 +90,10 @@ class Tensor(ArrayMethods):
             self._take(self.astype(np.float64))
         self.op, self.inputs, self.saved = None, (), ()
         self._requires_grad = self._keeps_grad = bool(wanted)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
 
     @property
     def grad(self) -> "Tensor | None":
@@ -169,14 +174,15 @@ class Tensor(ArrayMethods):
 
     def _fitted(self, values: Any, what: str, broadcast: bool) -> "Tensor":
         fitted = as_tensor(values)
-        if not np.can_cast(fitted.dtype, self.dtype, "same_kind") and fitted.dtype.kind == "f":
+        if fitted.dtype.kind == "f" and self.dtype.kind != "f":
             raise UnsupportedError(
                 f"{what} of dtype {fitted.dtype} would be truncated in this {self.dtype} Tensor. "
                 "Make it a float Tensor first, with .astype(float)."
             )
-        if fitted.shape != self.shape and not broadcast:
-            raise ShapeError(f"{what} must have shape {self.shape}, not {fitted.shape}.")
         if fitted.shape != self.shape:
+            pairs = zip(fitted.shape[::-1], self.shape[::-1], strict=False)
+            if not broadcast or fitted.ndim > self.ndim or any(n not in (1, m) for n, m in pairs):
+                raise ShapeError(f"{what} must have shape {self.shape}, not {fitted.shape}.")
             fitted = shapes.broadcast_to(fitted, shape=self.shape)
         return arithmetic.astype(fitted, dtype=self.dtype)
 
@@ -193,82 +199,27 @@ class Tensor(ArrayMethods):
 
     __iadd__, __isub__ = _in_place(arithmetic.add), _in_place(arithmetic.subtract)
     __imul__, __itruediv__ = _in_place(arithmetic.multiply), _in_place(arithmetic.divide)
+    __ipow__, __imod__ = _in_place(arithmetic.power), _in_place(arithmetic.remainder)
+    __ifloordiv__ = _in_place(arithmetic.floor_divide)
 
     @property
     def data(self) -> "Tensor":
         """These same numbers without the graph. Writing to it changes this Tensor."""
-        return Data(self)
+        window = Data(self)
+        return _windows.setdefault(id(window.owner), window)
 
     @data.setter
     def data(self, values: Any) -> None:
+        window = _windows.get(id(self))
         with using(grad=False):
+            before = self.detach()
             self.assign(values)
-
-    # Leaving the graph
-
-    def _read(self, how: str) -> np.ndarray:
-        if watcher := current().watcher:
-            watcher.read(self, how)
-        return self._value
-
-    def _number(self, how: str) -> Any:
-        if self.size != 1:
-            raise ShapeError(
-                f"{how} needs one number, but this Tensor has shape {self.shape}. "
-                "Reduce it first, as with .sum(), .any() or .all()."
-            )
-        return self._read(how).item()
-
-    def numpy(self) -> np.ndarray:
-        """A copy of the numbers as they are now."""
-        return self._read(".numpy()").copy()
-
-    def tolist(self) -> Any:
-        return self._read(".tolist()").tolist()
-
-    def item(self) -> Any:
-        return self._number(".item()")
-
-    def __bool__(self) -> bool:
-        return bool(self._number("A truth test"))
-
-    def __float__(self) -> float:
-        return float(self._number("float()"))
-
-    def __int__(self) -> int:
-        return int(self._number("int()"))
-
-    def __index__(self) -> int:
-        return self._read("Use as a Python index").__index__()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.requires_grad:
-            raise UnsupportedError(
-                "Making a NumPy array of a Tensor that needs a gradient would cut the graph. Write "
-                "np.dot(a, t) for a.dot(t), np.stack([t, u]) for np.array([t, u]), or t.numpy() "
-                "to get just the numbers."
-            )
-        return np.array(self._read("Conversion to a NumPy array"), dtype)
-
-    def __format__(self, spec: str) -> str:
-        return format(self._number("Formatting"), spec) if spec else repr(self)
-
-    def __repr__(self) -> str:
-        name = type(self).__name__
-        parts = [np.array2string(self._read("Printing"), separator=", ", prefix=f"{name}(")]
-        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, np.bool_))
-        parts += ["requires_grad=True"] * self.requires_grad
-        parts += [f"label={self.label!r}"] * (self.label is not None)
-        return f"{name}({', '.join(parts)})"
+        if window is not None and window is not values:  # as in PyTorch, it keeps the old numbers
+            _windows.pop(id(self)).owner = before
 
     def __getstate__(self) -> tuple[Any, ...]:  # copies and pickles are leaves
-        return (
-            self.numpy(),
-            self.requires_grad,
-            self.label,
-            self.grad,
-            getattr(self, "__dict__", {}),
-        )
+        attributes = getattr(self, "__dict__", {})
+        return self.numpy(), self.requires_grad, self.label, self.grad, attributes
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._start(np.array(state[0]))
@@ -303,6 +254,7 @@ class Data(Tensor):
         return Tensor, (self.numpy(),)
 
 
+_windows: weakref.WeakValueDictionary[int, Data] = weakref.WeakValueDictionary()  # by owner's id
 _VIEWS = (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
 
 
@@ -326,15 +278,6 @@ def as_float(data: Any, dtype: Any = np.float64) -> Tensor:
     """`data` as a Tensor, with integers and booleans turned into `dtype`."""
     tensor = as_tensor(data)
     return tensor if tensor._value.dtype.kind == "f" else tensor.astype(dtype)
-
-
-def holds_nodes(data: Any) -> bool:
-    if not isinstance(data, list | tuple):
-        return False
-    kinds = set(map(type, data))
-    if any(issubclass(kind, Node) for kind in kinds):
-        return True
-    return not kinds.isdisjoint((list, tuple)) and any(map(holds_nodes, data))
 
 
 def recall(source: Node | None, saved: Array) -> Tensor:

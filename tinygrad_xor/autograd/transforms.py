@@ -5,22 +5,23 @@ numbers in give arrays and numbers out; Tensors in give Tensors out.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError, GraphError, ShapeError, UnsupportedError
 from ..ops import arithmetic
-from ..ops.op import quiet
+from ..ops.op import Primitive, quiet
 from .backward import ancestors, walk
 from .mode import current, is_tracing, using
-from .node import Node
+from .node import Node, next_order
 from .tensor import Tensor, as_float, pull_as_tensors, wrap
 from .trees import Structure, flatten, unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+Seeds = Sequence[Tensor | None]  # a gradient for each output, or None for zeros
 
 
 def _variable(x: Any) -> Tensor:
@@ -32,13 +33,15 @@ def _variable(x: Any) -> Tensor:
 
 @quiet
 def _pull_back(
-    outputs: list[Tensor], seeds: list[Tensor], variables: list[Tensor], record: bool
+    outputs: list[Tensor], seeds: Seeds, variables: list[Tensor], record: bool
 ) -> list[Tensor]:
     """The gradient of `Σ outputs · seeds` at each variable. With `record`, it has a graph too."""
     found: dict[Tensor, Tensor] = {}
     on_tensors, targets = record or is_tracing(), set(variables)
     for output, seed in zip(outputs, seeds, strict=True):
-        nodes = ancestors(output, differentiable=True)
+        if seed is None or not variables:
+            continue
+        nodes = ancestors(output, differentiable=True, since=variables[0].order)
         between: set[Node | None] = set(targets)
         for node in reversed(nodes):
             if not between.isdisjoint(node.inputs):
@@ -67,7 +70,7 @@ class _Call:
 
     def __init__(self, fn: Function, primals: Any, has_aux: bool = False, others: Any = ()) -> None:
         given, self.structure = flatten(primals)
-        outer = current()
+        outer, self.start = current(), next_order()
         self.gives_tensors = _in_graph([given, others])
         with using(grad=True, in_transform=True):
             self.variables = [_variable(x) for x in given]
@@ -84,17 +87,21 @@ class _Call:
 
     def _reaches_outside(self) -> bool:
         own = set(self.variables)
-        results = self.outputs + [x for x in flatten(self.aux)[0] if isinstance(x, Tensor)]
-        nodes = (node for out in results for node in ancestors(out, differentiable=True))
-        return any(node.requires_grad and not node.inputs and node not in own for node in nodes)
+        ends = (x for x in self.nodes() if x.order < self.start or not x.inputs)
+        return any(x.requires_grad and x not in own for x in ends)
 
-    def _records(self, seeds: list[Tensor]) -> bool:
-        return self.record or (current().grad and any(seed.requires_grad for seed in seeds))
+    def nodes(self) -> Iterator[Node]:
+        for result in self.outputs + [x for x in flatten(self.aux)[0] if isinstance(x, Tensor)]:
+            yield from ancestors(result, differentiable=True, since=self.start)
 
-    def pull_back(self, seeds: list[Tensor]) -> list[Tensor]:
+    def _records(self, seeds: Seeds) -> bool:
+        needed = self.record or any(seed is not None and seed.requires_grad for seed in seeds)
+        return needed and current().grad
+
+    def pull_back(self, seeds: Seeds) -> list[Tensor]:
         return _pull_back(self.outputs, seeds, self.variables, self._records(seeds))
 
-    def push_forward(self) -> Callable[[list[Tensor]], list[Tensor]]:
+    def push_forward(self) -> Callable[[Seeds], list[Tensor]]:
         """Forward mode. A pullback is linear in its seeds, so its own pullback is its transpose."""
         seeds = [_variable(np.zeros(out.shape, out.dtype)) for out in self.outputs]
         pulled = _pull_back(self.outputs, seeds, self.variables, record=True)
@@ -171,7 +178,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
     (5.0, array([2., 4.]))
     """
 
-    @functools.wraps(fn)
+    @functools.wraps(fn, updated=())
     def both(*args: Any, **options: Any) -> Any:
         call = _call_with(fn, argnums, args, options, has_aux)
         if call.out_structure is not None or call.outputs[0].size != 1:
@@ -196,7 +203,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """
     both = value_and_grad(fn, argnums, has_aux)
 
-    @functools.wraps(fn)
+    @functools.wraps(fn, updated=())
     def gradient(*args: Any, **options: Any) -> Any:
         value, gradients = both(*args, **options)
         return (gradients, value[1]) if has_aux else gradients
@@ -237,17 +244,21 @@ def jvp(fn: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[
 
 def _blocks(linear_map: Function, sources: list[Tensor], targets: list[Tensor]) -> list[list[Any]]:
     """A linear map's matrix, a unit vector at a time. `[s][t]` has shape `s.shape + t.shape`."""
-    zeros = [wrap(np.zeros(source.shape, source.dtype)) for source in sources]
     blocks = []
     for position, source in enumerate(sources):
         rows = []
         for entry in range(source.size):
             unit = wrap(np.eye(1, source.size, entry, source.dtype).reshape(source.shape))
-            rows.append(linear_map([*zeros[:position], unit, *zeros[position + 1 :]]))
+            rows.append(linear_map([unit if i == position else None for i in range(len(sources))]))
         stacks = [as_float([row[t] for row in rows]) for t in range(len(targets))]
         pairs = zip(stacks, targets, strict=True)
         blocks.append([s.reshape(source.shape + t.shape).astype(t.dtype) for s, t in pairs])
     return blocks
+
+
+def _swapped(block: Any, x: Tensor) -> Any:
+    """`block` with the axes of `x` moved from the front to the back."""
+    return np.moveaxis(block, range(x.ndim), range(-x.ndim, 0))
 
 
 def jacobian(fn: Function, argnums: Argnums = 0) -> Function:
@@ -258,21 +269,17 @@ def jacobian(fn: Function, argnums: Argnums = 0) -> Function:
            [3., 2.]])
     """
 
-    @functools.wraps(fn)
+    @functools.wraps(fn, updated=())
     def derivatives(*args: Any, **options: Any) -> Any:
         call = _call_with(fn, argnums, args, options)
         outputs, variables = call.outputs, call.variables
-        if sum(y.size for y in outputs) <= 2 * sum(x.size for x in variables):
-            blocks = _blocks(call.pull_back, outputs, variables)
-        else:  # a tall matrix takes fewer passes by columns
+        # A tall matrix takes fewer passes by columns, but a user's rule may need plain arrays.
+        is_tall = sum(y.size for y in outputs) > 2 * sum(x.size for x in variables) > 0
+        if is_tall and not any(isinstance(node.op, Primitive) for node in call.nodes()):
             columns = _blocks(call.push_forward(), variables, outputs)
-            blocks = [
-                [
-                    np.moveaxis(column[j], range(x.ndim), range(-x.ndim, 0))
-                    for x, column in zip(variables, columns, strict=True)
-                ]
-                for j in range(len(outputs))
-            ]
+            blocks = [list(map(_swapped, row, variables)) for row in zip(*columns, strict=True)]
+        else:
+            blocks = _blocks(call.pull_back, outputs, variables)
         trees = [call.export(call.structure, row) for row in blocks]
         return unflatten(
             call.out_structure, [t[0] if isinstance(argnums, int) else t for t in trees]

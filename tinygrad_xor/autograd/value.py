@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import GraphError, UnsupportedError
-from ..ops import Array, Op, arithmetic
+from ..ops import OPS, Array, Op, arithmetic
 from . import apply
 from .backward import accumulate
 from .mode import DEFAULT, current
-from .node import NO_SETTINGS, Node, next_order
+from .node import NO_SETTINGS, Node, next_order, unary
 from .tensor import Tensor
 
 NO_GRADIENT = float("0")  # a zero like any other, but one that can be told by identity
@@ -50,6 +50,19 @@ def _quick(op: Op, compute: Callable[[float, float], float], swap: bool = False)
     return method
 
 
+def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """`p -= 0.1 * p.grad` under `no_grad` updates a leaf. Anywhere else it makes a new Value."""
+
+    def method(self: "Value", other: Any) -> Any:
+        result = compute(self, other)
+        if self.op is not None or current().grad or not isinstance(other, numbers.Real):
+            return result
+        self.data = result.data
+        return self
+
+    return method
+
+
 def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     return lambda self, other: compare(self.data, other.data if type(other) is Value else other)
 
@@ -70,7 +83,7 @@ class Value(Node):
     requires_grad = _keeps_grad = True
 
     def __init__(self, data: float, label: str | None = None) -> None:
-        if not isinstance(data, numbers.Real | np.bool_):
+        if not isinstance(data, (float, numbers.Real, np.bool_)):  # `float` is the quick test
             raise UnsupportedError(
                 f"A Value holds one real number, not a {type(data).__name__}. "
                 "Use a Tensor for arrays, and .item() or .data to take a number out of a graph."
@@ -90,8 +103,9 @@ class Value(Node):
     @staticmethod
     def __apply_op__(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
         is_scalar = op.elementwise or type(op) is not Op
-        if not is_scalar or not all(isinstance(x, _SCALARS) for x in operands):
-            return apply.apply(op, operands, settings)
+        for x in operands:
+            if not (is_scalar and isinstance(x, _SCALARS)):
+                return apply.apply(op, operands, settings)
         if watcher := current().watcher:
             return watcher.apply(_run, op, operands, settings)
         return _run(op, operands, settings)
@@ -130,21 +144,29 @@ class Value(Node):
     __radd__ = _quick(arithmetic.add, operator.add, swap=True)
     __rsub__ = _quick(arithmetic.subtract, operator.sub, swap=True)
     __rmul__ = _quick(arithmetic.multiply, operator.mul, swap=True)
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
-    def __float__(self) -> float:
-        return self.item()
+    __float__ = item
+    conjugate = unary(arithmetic.identity)  # `np.var` and `np.vdot` ask each entry for it
 
+
+# Given an object array, a NumPy function calls the method of its own name on each entry.
+for _op in OPS.values():
+    if isinstance(_op.forward, np.ufunc) and _op.forward.nin == 1 and _op.rules:
+        setattr(Value, _op.name, unary(_op))
 
 _SCALARS = (Value, float, int, np.number, np.bool_)
 
 
 def _run(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
     # NumPy's floats give an infinity or a NaN where Python's would raise or turn complex.
-    args = [np.float64(x.data) if isinstance(x, Value) else x for x in operands]
-    if op.elementwise:
-        args = [np.float64(arg) for arg in args]
+    args = [
+        np.float64(x.data) if isinstance(x, Value) else np.float64(x) if op.elementwise else x
+        for x in operands
+    ]
     out = op.forward(*args, **settings)
     if not isinstance(out, float):
         out = np.asarray(out)

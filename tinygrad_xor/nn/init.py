@@ -8,7 +8,7 @@ True
 import math
 from typing import Any
 
-from ..autograd import Tensor
+from ..autograd import Tensor, no_grad
 from ..autograd.random import rand, randn
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 
@@ -16,8 +16,8 @@ from ..errors import ArgumentError, ShapeError, UnsupportedError
 def constant_(tensor: Tensor, val: Any) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise UnsupportedError(f"An initialiser fills a Tensor, not a {type(tensor).__name__}.")
-    tensor.data = val
-    return tensor
+    with no_grad():
+        return tensor.assign(val)
 
 
 def zeros_(tensor: Tensor) -> Tensor:

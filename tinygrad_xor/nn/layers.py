@@ -1,25 +1,17 @@
 """Layers with weights. Names, defaults, weight layouts and `state_dict` keys are PyTorch's."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, as_tensor, functions, no_grad
-from ..autograd.numpy_api.table import integers
 from ..autograd.tensor import as_float
-from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..errors import ArgumentError, ShapeError, UnsupportedError, whole_number
 from ..ops import reductions
 from ..ops.op import require
 from . import init
 from .module import Buffer, Module, Parameter
-
-
-def _size(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise ArgumentError(f"{name} must be a whole number from 1 up, not {value!r}.")
-    return int(value)
 
 
 def _filled(shape: Any, value: float, dtype: Any) -> Parameter:
@@ -42,8 +34,8 @@ class Linear(Module):
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
     ) -> None:
-        self.in_features = _size(in_features, "in_features")
-        self.out_features = _size(out_features, "out_features")
+        self.in_features = whole_number(in_features, "in_features")
+        self.out_features = whole_number(out_features, "out_features")
         self.weight, self.bias = _weight_and_bias((out_features, in_features), bias, dtype)
 
     def forward(self, x: Any) -> Tensor:
@@ -72,15 +64,17 @@ class Conv2d(Module):
         bias: bool = True,
         dtype: Any = None,
     ) -> None:
-        self.in_channels = _size(in_channels, "in_channels")
-        self.out_channels = _size(out_channels, "out_channels")
-        self.groups = _size(groups, "groups")
+        self.in_channels = whole_number(in_channels, "in_channels")
+        self.out_channels = whole_number(out_channels, "out_channels")
+        self.groups = whole_number(groups, "groups")
         if in_channels % groups or out_channels % groups:
             raise ArgumentError(
                 f"groups={groups} must divide both {in_channels} and {out_channels} channels."
             )
         self.kernel_size = functions.pair(kernel_size, "kernel_size")
-        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.stride = functions.pair(stride, "stride")
+        self.dilation = functions.pair(dilation, "dilation")
+        self.padding = padding
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight, self.bias = _weight_and_bias(shape, bias, dtype)
 
@@ -104,8 +98,8 @@ class Embedding(Module):
     """
 
     def __init__(self, num_embeddings: int, embedding_dim: int, *, dtype: Any = None) -> None:
-        self.num_embeddings = _size(num_embeddings, "num_embeddings")
-        self.embedding_dim = _size(embedding_dim, "embedding_dim")
+        self.num_embeddings = whole_number(num_embeddings, "num_embeddings")
+        self.embedding_dim = whole_number(embedding_dim, "embedding_dim")
         self.weight = init.normal_(_filled((num_embeddings, embedding_dim), 0, dtype))
 
     def forward(self, indices: Any) -> Tensor:
@@ -137,10 +131,9 @@ class LayerNorm(Module):
         bias: bool = True,
         dtype: Any = None,
     ) -> None:
-        self.normalized_shape = shape = tuple(
-            _size(n, "normalized_shape") for n in integers(normalized_shape)
-        )
-        self.eps = float(eps)
+        lengths = np.ravel(normalized_shape).tolist()
+        shape = tuple(whole_number(n, "normalized_shape") for n in lengths)
+        self.normalized_shape, self.eps = shape, float(eps)
         self.weight = _filled(shape, 1, dtype) if elementwise_affine else None
         self.bias = _filled(shape, 0, dtype) if elementwise_affine and bias else None
 
@@ -176,7 +169,7 @@ class BatchNorm1d(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        self.num_features = _size(num_features, "num_features")
+        self.num_features = whole_number(num_features, "num_features")
         self.eps, self.momentum = float(eps), momentum
         self.weight = _filled(num_features, 1, dtype) if affine else None
         self.bias = _filled(num_features, 0, dtype) if affine else None
@@ -197,9 +190,8 @@ class BatchNorm1d(Module):
             self._track(mean, centred, axes)
             out = centred / reductions.spread(centred, axis=axes, eps=self.eps)
         else:
-            out = (x - self.running_mean.reshape(column)) / np.sqrt(
-                self.running_var + self.eps
-            ).reshape(column)
+            spread = np.sqrt(self.running_var + self.eps)
+            out = (x - self.running_mean.reshape(column)) / spread.reshape(column)
         if self.weight is None or self.bias is None:
             return out
         return out * self.weight.reshape(column) + self.bias.reshape(column)

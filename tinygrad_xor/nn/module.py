@@ -1,7 +1,7 @@
 """`Module`: a function with named parameters."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +40,12 @@ def _is_parameter(member: Any) -> bool:
     return isinstance(member, Parameter) or is_trainable_leaf
 
 
+def _is_constant(member: Any) -> bool:
+    if isinstance(member, Tensor):
+        return not member.requires_grad and not isinstance(member, Parameter | Buffer)
+    return isinstance(member, np.ndarray)
+
+
 def _contents(name: str, member: Any) -> Iterator[tuple[str, Any]]:
     """The modules and leaves in an attribute, which may be a nest of lists, tuples and dicts."""
     if isinstance(member, Module | Node):
@@ -76,6 +82,23 @@ class Module:
         finally:
             MODE.reset(token)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A parameter or buffer never drops out of `state_dict` by being assigned to."""
+        old = vars(self).get(name)
+        if isinstance(old, Buffer) and value is not None and not isinstance(value, Buffer):
+            if getattr(value, "requires_grad", False):
+                raise UnsupportedError(
+                    f"{name} is a buffer, which keeps no graph. Detach its new value, or compute "
+                    "it under tx.no_grad()."
+                )
+            value = Buffer(value)
+        elif isinstance(old, Parameter) and _is_constant(value):
+            raise UnsupportedError(
+                f"{name} is a parameter, and plain numbers in its place would never train. "
+                f"Write {name}.data = ... or {name} = tx.nn.Parameter(...)."
+            )
+        super().__setattr__(name, value)
+
     def _members(self) -> list[tuple[str, Any]]:
         return [pair for name, member in vars(self).items() for pair in _contents(name, member)]
 
@@ -109,6 +132,13 @@ class Module:
 
     def modules(self) -> list["Module"]:
         return [module for _, module in self.named_modules()]
+
+    def apply(self, function: Callable[["Module"], Any]) -> Self:
+        """Call `function` on every module inside, and last on this one."""
+        for module in self.modules()[1:]:
+            function(module)
+        function(self)
+        return self
 
     def register_buffer(self, name: str, data: Any) -> None:
         setattr(self, name, Buffer(data))
@@ -171,9 +201,8 @@ class Module:
     def _describe(self, above: tuple["Module", ...]) -> str:
         sizes = [(np.size(p), p.requires_grad) for p in self.parameters()]
         count, frozen = sum(n for n, _ in sizes), sum(n for n, trains in sizes if not trains)
-        note = f"  # {count:,} parameter{'s' * (count != 1)}" * bool(
-            count
-        ) + f", {frozen:,} frozen" * bool(frozen)
+        note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
+        note += f", {frozen:,} frozen" if frozen else ""
         lines = [
             f"{name}: {child._describe((self, *above))}"
             for name, child in self._members()

@@ -90,7 +90,7 @@ gelu = elementwise(
 
 def _below_top(x: Array, axis: Axes) -> tuple[Array, Array]:
     """`x` less its largest entry, and that entry."""
-    top = amax(x, axis=axis, keepdims=True)
+    top = (amax if x.size else total)(x, axis=axis, keepdims=True)
     if is_extreme(top):
         return np.where(x == np.inf, 0, x - top), top
     return x - top, top

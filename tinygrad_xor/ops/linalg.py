@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .arithmetic import times
-from .op import Array, Op, declare, is_extreme, quiet
+from .op import Array, Op, declare, is_extreme, quiet, require
 
 
 @quiet
@@ -68,6 +68,12 @@ def _log_abs_det(a: Array) -> Array:
     return np.linalg.slogdet(a).logabsdet
 
 
+def _log_abs_det_rule(g: Array, out: Array, a: Array) -> Array:
+    message = "A determinant is differentiated through the inverse, and this matrix has none."
+    require(out != -np.inf, out, message=message + " Add a small multiple of np.eye(n).")
+    return times(g[..., None, None], inv(a).mT)
+
+
 def _det_sign(a: Array) -> Array:
     return np.linalg.slogdet(a).sign
 
@@ -81,5 +87,5 @@ solve: Op = declare(  # `b` is a matrix here, never a vector
 inv = declare(
     np.linalg.inv, lambda g, out, a: -times_matrix(times_matrix(out.mT, g), out.mT), may_refuse=True
 )
-log_abs_det = declare(_log_abs_det, lambda g, out, a: times(g[..., None, None], inv(a).mT))
+log_abs_det = declare(_log_abs_det, _log_abs_det_rule)
 det_sign = declare(_det_sign)

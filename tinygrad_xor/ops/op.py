@@ -60,6 +60,12 @@ class Primitive(Op):
                     f"{self.name} has no rule for argument {position}, which needs a gradient. "
                     "Give primitive() one rule per argument, or None where there is no gradient."
                 )
+        for name, setting in settings.items():
+            if getattr(setting, "requires_grad", False):
+                raise GraphError(
+                    f"{self.name} got {name}= by keyword, where no gradient can reach it. "
+                    "Pass it by position."
+                )
         return super().__call__(*args, **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Node, Tensor, Value, as_tensor, no_grad
+from ..autograd import Tensor, Value, as_tensor, no_grad
 from ..autograd.state import has_grad
 from ..errors import ArgumentError
 from .optimizer import distinct_leaves
@@ -13,9 +13,7 @@ from .optimizer import distinct_leaves
 def _with_gradients(params: Any, limit: Any) -> list[Any]:
     if not isinstance(limit, Tensor) and not limit >= 0:
         raise ArgumentError(f"The limit must be 0 or more, not {limit}.")
-    return [
-        p for p in distinct_leaves([params] if isinstance(params, Node) else params) if has_grad(p)
-    ]
+    return [leaf for leaf in distinct_leaves(params) if has_grad(leaf)]
 
 
 def _set_grad(leaf: Any, gradient: Tensor) -> None:

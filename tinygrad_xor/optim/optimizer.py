@@ -8,9 +8,10 @@ import numpy as np
 
 from ..autograd import Node, Tensor, Value, no_grad
 from ..autograd.mode import is_tracing
+from ..autograd.numpy_api.table import roomy
 from ..autograd.state import clear_grad, has_grad, load_state, snapshot
 from ..autograd.tensor import wrap
-from ..errors import ArgumentError, GraphError, UnsupportedError
+from ..errors import ArgumentError, CompileError, GraphError, UnsupportedError
 from ..ops import Array
 from ..ops.op import quiet
 
@@ -32,14 +33,19 @@ def checked_setting(name: str, value: Any) -> Any:
     return tuple(map(float, parts)) if name == "betas" else float(value)
 
 
+def _listed(params: Any) -> list[Any]:
+    if isinstance(params, Node):
+        return [params]
+    if not isinstance(params, Iterable):
+        raise UnsupportedError(
+            f"Give a list of parameters, such as model.parameters(), not a {type(params).__name__}."
+        )
+    return list(params)
+
+
 def distinct_leaves(params: Any) -> list[Any]:
     """Each parameter once, in order."""
-    if isinstance(params, Node) or not isinstance(params, Iterable):
-        raise UnsupportedError(
-            f"Give a list of parameters, such as model.parameters(), "
-            f"not one {type(params).__name__}."
-        )
-    leaves = list({id(leaf): leaf for leaf in params}.values())
+    leaves = list({id(leaf): leaf for leaf in _listed(params)}.values())
     for leaf in leaves:
         if not isinstance(leaf, Node):
             raise UnsupportedError(
@@ -71,9 +77,8 @@ class Group(MutableMapping[str, Any]):
         if name == "lr" and isinstance(value, Tensor) and is_tracing():
             self.rate.assign(value)
         elif name == "lr":
-            self.rate.assign(
-                checked_setting(name, value.item() if isinstance(value, Tensor) else value)
-            )
+            value = value.item() if isinstance(value, Tensor) else value
+            self.rate.assign(checked_setting(name, value))
         elif name in self.settings:
             self.settings[name] = checked_setting(name, value)
         else:
@@ -101,12 +106,9 @@ class Optimizer:
     """
 
     def __init__(self, params: Any, **defaults: Any) -> None:
-        if isinstance(params, Iterable) and not isinstance(params, Node):
-            params = list(params)
-        grouped = isinstance(params, list) and bool(params) and isinstance(params[0], Mapping)
-        self.param_groups = [
-            self._group(spec, defaults) for spec in (params if grouped else [{"params": params}])
-        ]
+        params = _listed(params)
+        specs = params if params and isinstance(params[0], Mapping) else [{"params": params}]
+        self.param_groups = [self._group(spec, defaults) for spec in specs]
         leaves = self.parameters()
         if not leaves:
             raise ArgumentError("The optimizer got no parameters. Pass model.parameters().")
@@ -114,16 +116,15 @@ class Optimizer:
             raise ArgumentError(
                 "A parameter is in two groups, whose settings may differ. Put it in one."
             )
-        self.state = {
-            leaf: {
-                name: Tensor(start)
-                for name, start in self.initial_state(
-                    np.zeros_like(leaf._value), group.settings
-                ).items()
-            }
-            for group in self.param_groups
-            for leaf in group.params
-        }
+        self.state = self._fresh_state()
+
+    def _fresh_state(self) -> dict[Any, dict[str, Tensor]]:
+        states = {}
+        for group in self.param_groups:
+            for leaf in group.params:
+                starts = self.initial_state(roomy(np.zeros_like(leaf._value)), group.settings)
+                states[leaf] = {name: Tensor(start) for name, start in starts.items()}
+        return states
 
     def _group(self, spec: Mapping[str, Any], defaults: dict[str, Any]) -> Group:
         own = {name: value for name, value in spec.items() if name != "params"}
@@ -131,11 +132,7 @@ class Optimizer:
             raise ArgumentError(
                 f"A group holds 'params' and any of {list(defaults)}, not {list(spec)}."
             )
-        params = spec["params"]
-        return Group(
-            distinct_leaves([params] if own and isinstance(params, Node) else params),
-            defaults | own,
-        )
+        return Group(distinct_leaves(spec["params"]), defaults | own)
 
     def initial_state(self, zeros: np.ndarray, settings: dict[str, Any]) -> dict[str, Array]:
         """What the rule remembers for one parameter, before the first step."""
@@ -175,18 +172,24 @@ class Optimizer:
                     update(leaf, group)
 
     def _update_tensors(self, leaf: Any, group: Group) -> None:
+        if isinstance(leaf, Value):
+            raise CompileError("A compiled step cannot update Values. Use Tensors, or run eagerly.")
         live = self.state[leaf]
         state = dict(live)
         with no_grad():
-            leaf.data = self.update(leaf, leaf.grad, state, group.rate, **group.settings)
+            p, g = roomy(leaf), roomy(leaf.grad)
+            leaf.assign(self.update(p, g, state, group.rate, **group.settings))
             for name, tensor in live.items():
                 tensor.assign(state[name])
 
     def _update_arrays(self, leaf: Any, group: Group) -> None:
         live = self.state[leaf]
         state = {name: _raw(tensor) for name, tensor in live.items()}
-        g = leaf.grad if isinstance(leaf, Value) else leaf.grad._value
-        moved = self.update(leaf._value, g, state, _raw(group.rate), **group.settings)
+        if isinstance(leaf, Value):
+            p, g = leaf._value, leaf.grad
+        else:
+            p, g = roomy(leaf._value), roomy(leaf.grad._value)
+        moved = self.update(p, g, state, _raw(group.rate), **group.settings)
         for name, tensor in live.items():
             tensor._take(wrap(np.asarray(state[name], tensor.dtype)))
         if isinstance(leaf, Value):
@@ -196,8 +199,7 @@ class Optimizer:
 
     def named_state(self) -> dict[str, Tensor]:
         """The live state of each parameter, as "0.exp_avg" and so on."""
-        states = enumerate(self.state[leaf] for leaf in self.parameters())
-        return {f"{i}.{name}": tensor for i, state in states for name, tensor in state.items()}
+        return _by_name(enumerate(self.state[leaf] for leaf in self.parameters()))
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot of the state and settings, laid out as in PyTorch."""
@@ -213,26 +215,31 @@ class Optimizer:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Take all of `saved` or, if any of it does not fit, none of it."""
+        if not isinstance(saved, Mapping) or not {"state", "param_groups"} <= saved.keys():
+            raise ArgumentError("This is not an optimizer's state. Pass what state_dict() gave.")
         sizes = [len(group["params"]) for group in saved["param_groups"]]
         if sizes != [len(group.params) for group in self.param_groups]:
             raise ArgumentError(
                 f"The state is for groups of {sizes} parameters, unlike {self.param_groups}."
             )
-        settings = []
-        for group, given in zip(self.param_groups, saved["param_groups"], strict=True):
-            if missing := [name for name in group if name not in given]:
-                raise ArgumentError(
-                    f"The state lacks {missing}. Was it saved from a {type(self).__name__}?"
-                )
-            settings.append(
-                {name: checked_setting(name, given[name]) for name in group if name != "params"}
-            )
-        flat = {
-            f"{i}.{name}": x for i, state in saved["state"].items() for name, x in state.items()
-        }
-        load_state(self.named_state(), flat)
+        pairs = zip(self.param_groups, saved["param_groups"], strict=True)
+        settings = [self._saved_settings(group, given) for group, given in pairs]
+        # PyTorch leaves out what a parameter has not needed yet.
+        fresh = _by_name(enumerate(self._fresh_state().values()))
+        load_state(self.named_state(), fresh | _by_name(saved["state"].items()))
         for group, values in zip(self.param_groups, settings, strict=True):
             group.update(values)
+
+    def _saved_settings(self, group: Group, given: Mapping[str, Any]) -> dict[str, Any]:
+        if missing := [name for name in group if name not in given]:
+            raise ArgumentError(
+                f"The state lacks {missing}. Was it saved from a {type(self).__name__}?"
+            )
+        return {name: checked_setting(name, given[name]) for name in group if name != "params"}
+
+
+def _by_name(states: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[str, Any]:
+    return {f"{i}.{name}": x for i, state in states for name, x in state.items()}
 
 
 def _raw(tensor: Tensor) -> Array:

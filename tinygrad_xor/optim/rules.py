@@ -116,10 +116,11 @@ class RMSprop(Optimizer):
         )
 
     def initial_state(self, zeros: np.ndarray, settings: dict[str, Any]) -> State:
-        return {"square_avg": zeros, "grad_avg": zeros, "momentum_buffer": zeros}
+        return {"step": 0.0, "square_avg": zeros, "grad_avg": zeros, "momentum_buffer": zeros}
 
     def update(self, p: Array, g: Array, state: State, lr: Array, **settings: Any) -> Array:
         g, alpha = _decayed(g, p, settings["weight_decay"]), settings["alpha"]
+        state["step"] = state["step"] + 1
         variance = state["square_avg"] = alpha * state["square_avg"] + (1 - alpha) * g * g
         if settings["centered"]:
             mean = state["grad_avg"] = alpha * state["grad_avg"] + (1 - alpha) * g

@@ -1,7 +1,6 @@
 """Learning-rate schedules. They count in Tensors, so `step()` can be part of a compiled step."""
 
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,14 +8,8 @@ import numpy as np
 
 from ..autograd import Tensor
 from ..autograd.state import load_state, snapshot
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import UnsupportedError, whole_number
 from .optimizer import Optimizer, checked_setting
-
-
-def _period(value: Any, name: str) -> int:
-    if not isinstance(value, numbers.Integral) or value < 1:
-        raise ArgumentError(f"{name} must be a whole number from 1 up, not {value!r}.")
-    return int(value)
 
 
 class Schedule:
@@ -63,7 +56,7 @@ class StepLR(Schedule):
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
         super().__init__(
             optimizer,
-            step_size=_period(step_size, "step_size"),
+            step_size=whole_number(step_size, "step_size"),
             gamma=checked_setting("gamma", gamma),
         )
 
@@ -82,7 +75,9 @@ class CosineAnnealingLR(Schedule):
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         super().__init__(
-            optimizer, T_max=_period(T_max, "T_max"), eta_min=checked_setting("eta_min", eta_min)
+            optimizer,
+            T_max=whole_number(T_max, "T_max"),
+            eta_min=checked_setting("eta_min", eta_min),
         )
 
     def rate(self, epoch: Any, current: Any, base: Any, **settings: Any) -> Any:

@@ -13,9 +13,10 @@ from .table import cast, fresh, implements, integers, many_axes, one_axis, opera
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Array:
+    shape = newshape if shape is None else shape  # its name before NumPy 2.1
     if order == "F":
-        return reshape(a.T, integers(shape)[::-1]).T
+        return reshape(operand(a).T, integers(shape)[::-1]).T
     if order != "C":
         raise UnsupportedError(
             f"A Tensor has no memory order to follow. Use 'C' or 'F', not {order!r}."
@@ -53,14 +54,20 @@ def _at_least(ndim: int, a: Array) -> Array:
     return a if a.ndim >= ndim else reshape(a, (1,) * (ndim - a.ndim) + a.shape)
 
 
-implements(np.atleast_1d)(lambda a: _at_least(1, a))
-implements(np.atleast_2d)(lambda a: _at_least(2, a))
+def _each_at_least(ndim: int, *arys: Array) -> Any:
+    results = tuple(_at_least(ndim, a) for a in arys)
+    return results[0] if len(results) == 1 else results
+
+
+implements(np.atleast_1d)(lambda *arys: _each_at_least(1, *arys))
+implements(np.atleast_2d)(lambda *arys: _each_at_least(2, *arys))
 
 
 @implements(np.transpose)
 def transpose(a: Array, axes: Any = None) -> Array:
-    order = tuple(range(np.ndim(a)))[::-1] if axes is None else many_axes(axes, np.ndim(a))
-    if len(order) != np.ndim(a):
+    a = operand(a)
+    order = tuple(range(a.ndim))[::-1] if axes is None else many_axes(axes, a.ndim)
+    if len(order) != a.ndim:
         raise AxisError(
             f"transpose needs an order for all {a.ndim} axes of shape {a.shape}, not {axes}. "
             "To exchange two of them, use swapaxes."
@@ -70,13 +77,18 @@ def transpose(a: Array, axes: Any = None) -> Array:
 
 @implements(np.swapaxes)
 def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
+    a = operand(a)
     i, j, order = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim), list(range(a.ndim))
     order[i], order[j] = j, i
     return shapes.transpose(a, axes=tuple(order))
 
 
+implements(np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+
+
 @implements(np.moveaxis)
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    a = operand(a)
     sources, destinations = many_axes(source, a.ndim), many_axes(destination, a.ndim)
     order = [i for i in range(a.ndim) if i not in sources]
     for to, axis in sorted(zip(destinations, sources, strict=True)):
@@ -91,8 +103,13 @@ def broadcast_to(array: Array, shape: Any) -> Array:
 
 @implements(np.flip)
 def flip(m: Array, axis: Any = None) -> Array:
+    m = operand(m)
     axes = many_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if i in axes else None) for i in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
 
 
 @implements(np.concatenate)
@@ -142,6 +159,7 @@ def append(arr: Array, values: Array, axis: Any = None) -> Array:
 
 @implements(np.array_split)
 def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    ary = operand(ary)
     axis = one_axis(axis, ary.ndim)
     if np.ndim(indices_or_sections):
         cuts = [0, *integers(indices_or_sections), ary.shape[axis]]
@@ -162,9 +180,11 @@ def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return parts
 
 
-implements(np.hsplit)(
-    lambda ary, indices_or_sections: split(ary, indices_or_sections, min(ary.ndim - 1, 1))
-)
+@implements(np.hsplit)
+def hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
+
+
 implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections))
 
 
@@ -173,9 +193,8 @@ def tile(A: Array, reps: Any) -> Array:
     a = _at_least(len(integers(reps)), A)
     pairs = list(zip((1,) * (a.ndim - len(integers(reps))) + integers(reps), a.shape, strict=True))
     spaced = reshape(a, [k for _, n in pairs for k in (1, n)])
-    return reshape(
-        broadcast_to(spaced, [k for pair in pairs for k in pair]), [*map(math.prod, pairs)]
-    )
+    copies = broadcast_to(spaced, [k for pair in pairs for k in pair])
+    return reshape(copies, [math.prod(pair) for pair in pairs])
 
 
 @implements(np.repeat)
@@ -193,15 +212,17 @@ def repeat(a: Array, repeats: Any, axis: Any = None) -> Array:
 @implements(np.roll)
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
-        return reshape(roll(ravel(a), shift, 0), a.shape)
+        return reshape(roll(ravel(a), shift, 0), np.shape(a))
+    out = operand(a)
     for places, along in np.broadcast(shift, axis):
-        cut = -int(places) % max(a.shape[one_axis(along, a.ndim)], 1)
-        a = concatenate(array_split(a, [cut], along)[::-1], along)
-    return a
+        cut = -int(places) % max(out.shape[one_axis(along, out.ndim)], 1)
+        out = concatenate(array_split(out, [cut], along)[::-1], along)
+    return fresh(out, a)
 
 
 @implements(np.pad)
 def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    array = operand(array)
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     if np.any(np.less(pad_width, 0)):
         raise ShapeError(f"np.pad cannot take entries away, as {pad_width} asks. Use a slice.")
@@ -220,8 +241,6 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values
     key = tuple(slice(before, before + n) for (before, _), n in spans)
     out = indexing.scatter_add(array, key=key, shape=tuple(sum(width) + n for width, n in spans))
     if np.any(constant_values):
-        border = np.pad(
-            np.zeros(array.shape, array.dtype), widths, constant_values=np.asarray(constant_values)
-        )
-        return out + border
+        inside = np.zeros(array.shape, array.dtype)
+        return out + np.pad(inside, widths, constant_values=np.asarray(constant_values))
     return out

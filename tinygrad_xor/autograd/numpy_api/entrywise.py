@@ -1,21 +1,28 @@
 """NumPy's entry-by-entry functions that are not ops themselves, and its questions about arrays."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ...errors import UnsupportedError
 from ...ops import Array, arithmetic, logic, shapes
+from ...ops.op import quiet
 from ..convert import to_dtype
 from .table import cast, fresh, implements, integers, operand
 
-implements(np.positive, np.copy)(lambda x: arithmetic.identity(x))
+implements(np.positive, np.conjugate)(lambda x: arithmetic.identity(x))
+implements(np.copy)(lambda a: arithmetic.identity(a))
+implements(np.real)(lambda val: arithmetic.identity(val))
 implements(np.fabs)(lambda x: arithmetic.absolute(x * 1.0))
-implements(np.reciprocal)(lambda x: cast(operand(1 / x), x.dtype) if hasattr(x, "dtype") else 1 / x)
+implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
+implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
+implements(np.reciprocal)(lambda x: cast(1 / x, getattr(x, "dtype", None)))
 implements(np.astype)(lambda x, dtype, copy=True: arithmetic.astype(x, dtype=to_dtype(dtype)))
 implements(np.shape)(lambda a: getattr(a, "shape", ()))
 implements(np.ndim)(lambda a: getattr(a, "ndim", 0))
 implements(np.size)(lambda a, axis=None: np.size(a._value, axis))
+implements(np.result_type)(lambda *xs: np.result_type(*[getattr(x, "_value", x) for x in xs]))
 
 
 @implements(np.where)
@@ -39,24 +46,22 @@ def clip(
 
 @implements(np.round, np.around)
 def round_(a: Array, decimals: int = 0) -> Array:
+    dtype, scale = getattr(a, "dtype", None), 10.0 ** abs(decimals)
     if decimals < 0:
-        return cast(
-            operand(arithmetic.rint(a / 10.0**-decimals) * 10.0**-decimals), operand(a).dtype
-        )
-    if operand(a).dtype.kind != "f":
+        return cast(arithmetic.rint(a / scale) * scale, dtype)
+    if dtype is not None and dtype.kind != "f":
         return arithmetic.identity(a)
-    return arithmetic.rint(a * 10.0**decimals) / 10.0**decimals if decimals else arithmetic.rint(a)
+    return arithmetic.rint(a * scale) / scale if decimals else arithmetic.rint(a)
 
 
 @implements(np.isclose)
+@quiet
 def isclose(
     a: Array, b: Array, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
-    with np.errstate(invalid="ignore"):
-        near = (
-            np.abs(np.subtract(a, np.multiply(b, 1.0))) <= atol + rtol * np.abs(b)
-        ) & np.isfinite(b)
-    return near | np.equal(a, b) | (np.isnan(a) & np.isnan(b) & equal_nan)
+    a, b = operand(a), operand(b)
+    near = np.isfinite(b) & (np.abs(a - b * 1.0) <= atol + rtol * np.abs(b))
+    return near | (a == b) | (np.isnan(a) & np.isnan(b) & equal_nan)
 
 
 @implements(np.allclose)
@@ -68,7 +73,8 @@ def allclose(
 
 @implements(np.array_equal)
 def array_equal(a1: Array, a2: Array) -> bool:
-    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2)))
+    a1, a2 = operand(a1), operand(a2)
+    return a1.shape == a2.shape and bool(np.all(a1 == a2))
 
 
 @implements(np.full_like)

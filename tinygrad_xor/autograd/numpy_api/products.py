@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import ArgumentError, ShapeError
-from ...ops import Array, arithmetic, linalg
+from ...ops import Array, linalg
 from .selecting import diagonal
 from .table import fresh, implements, many_axes, operand
 
 
 @implements(np.dot)
 def dot(a: Array, b: Array) -> Array:
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return arithmetic.multiply(a, b)
-    return linalg.matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
+    a, b = operand(a), operand(b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return linalg.matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @implements(np.inner)
 def inner(a: Array, b: Array) -> Array:
-    return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else arithmetic.multiply(a, b)
+    a, b = operand(a), operand(b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
 @implements(np.outer)
@@ -97,11 +99,9 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[list[Any]], list[Any
 @implements(np.einsum)
 def einsum(subscripts: str, *operands: Array, optimize: Any = None) -> Array:
     """Contracts the operands two at a time, from left to right."""
-    arrays = [operand(x) for x in operands]
     if not isinstance(subscripts, str):
-        raise ArgumentError(
-            "np.einsum on Tensors takes its subscripts as one string, as in 'ij,jk->ik'."
-        )
+        raise ArgumentError("np.einsum takes Tensors after one string, such as 'ij,jk->ik'.")
+    arrays = [operand(x) for x in operands]
     # NumPy itself judges the subscripts, on stand-ins of one entry.
     np.einsum(subscripts, *(np.ones((1,) * x.ndim) for x in arrays))
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
@@ -145,5 +145,6 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
+implements(np.linalg.det)(lambda a: linalg.det_sign(a) * np.exp(linalg.log_abs_det(a)))
 implements(np.linalg.inv)(lambda a: linalg.inv(a))
 implements(np.linalg.slogdet)(lambda a: SlogdetResult(linalg.det_sign(a), linalg.log_abs_det(a)))

@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import ArgumentError, UnsupportedError
 from ...ops import Array, Op, reductions
 from ...ops.reductions import Axes
-from .table import cast, fresh, implements, many_axes, one_axis, operand
-
-
-def _axes(axis: Any, ndim: int) -> Axes:
-    return () if ndim == 0 and axis in (0, -1) else tuple(sorted(many_axes(axis, ndim)))
+from .table import cast, fresh, implements, many_axes, one_axis, operand, reduced_axes, roomy
 
 
 def _reduce(op: Op, a: Array, axis: Any, keepdims: bool) -> Array:
-    return op(a, axis=_axes(axis, a.ndim), keepdims=bool(keepdims))
+    return op(a, axis=reduced_axes(axis, a.ndim), keepdims=bool(keepdims))
 
 
 def _real(a: Array, dtype: Any = None) -> Array:
@@ -31,7 +27,8 @@ def sum_(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
 
 @implements(np.mean)
 def mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(reductions.mean, _real(a, dtype), axis, keepdims)
+    a = _real(a, dtype)
+    return cast(_reduce(reductions.mean, roomy(a), axis, keepdims), a.dtype)
 
 
 @implements(np.max, np.amax)
@@ -42,6 +39,11 @@ def max_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 @implements(np.min, np.amin)
 def min_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _reduce(reductions.amin, operand(a), axis, keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
 @implements(np.count_nonzero)
@@ -59,26 +61,31 @@ def all_(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return sum_(operand(a) == 0, axis, keepdims=keepdims) == 0
 
 
+def _factors(a: Array, dtype: Any) -> Array:
+    """In the dtype that NumPy multiplies them in: booleans and short integers widen."""
+    return cast(a, dtype or np.ones(1, a.dtype).prod().dtype)
+
+
 @implements(np.prod)
 def prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     """By multiplying halves. With no division, every derivative is right at a zero."""
     a = operand(a)
-    axes = _axes(axis, a.ndim)
+    axes = reduced_axes(axis, a.ndim)
     kept = [i for i in range(a.ndim) if i not in axes]
-    rows = cast(a, dtype or np.ones(1, a.dtype).prod().dtype).transpose(*axes, *kept)
+    rows = _factors(a, dtype).transpose(*axes, *kept)
     rows = rows.reshape(math.prod(a.shape[i] for i in axes), *(a.shape[i] for i in kept))
     leftovers = []
     while len(rows) > 1:
         half = len(rows) // 2
         leftovers += [rows[-1]] if len(rows) % 2 else []
         rows = rows[:half] * rows[half : 2 * half]
-    out = math.prod(leftovers, start=rows[0]) if len(rows) else rows.sum(0) + 1
+    out = math.prod(leftovers, start=rows[0]) if len(rows) else rows.sum(0, rows.dtype) + 1
     return out.reshape([1 if i in axes else n for i, n in enumerate(a.shape)]) if keepdims else out
 
 
-def _deviations(a: Array, axis: Any, dtype: Any, ddof: float) -> tuple[Array, float]:
-    a = _real(a, dtype)
-    count = math.prod(a.shape[i] for i in _axes(axis, a.ndim))
+def _deviations(a: Array, axis: Any, ddof: float) -> tuple[Array, float]:
+    a = roomy(a)
+    count = math.prod(a.shape[i] for i in reduced_axes(axis, a.ndim))
     return a - mean(a, axis, keepdims=True), max(count - ddof, 0)
 
 
@@ -86,16 +93,19 @@ def _deviations(a: Array, axis: Any, dtype: Any, ddof: float) -> tuple[Array, fl
 def var(
     a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    deviations, freedom = _deviations(a, axis, dtype, ddof)
-    return sum_(deviations * (deviations / freedom), axis, keepdims=keepdims)
+    a = _real(a, dtype)
+    deviations, freedom = _deviations(a, axis, ddof)
+    spread = sum_(deviations * (deviations / (freedom or 1)), axis, keepdims=keepdims)
+    return cast(spread if freedom else spread / 0.0, a.dtype)
 
 
 @implements(np.std)
 def std(
     a: Array, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    deviations, freedom = _deviations(a, axis, dtype, ddof)
-    return _reduce(reductions.norm, deviations, axis, keepdims) / math.sqrt(freedom)
+    a = _real(a, dtype)
+    deviations, freedom = _deviations(a, axis, ddof)
+    return cast(_reduce(reductions.norm, deviations, axis, keepdims) / math.sqrt(freedom), a.dtype)
 
 
 @implements(np.linalg.norm)
@@ -152,11 +162,25 @@ def cumsum(a: Array, axis: Any = None, dtype: Any = None) -> Array:
     return cast(reductions.cumsum(cast(a, dtype), axis=axis), dtype)
 
 
+@implements(np.cumprod)
+def cumprod(a: Array, axis: Any = None, dtype: Any = None) -> Array:
+    """Each round doubles how far back an entry's product reaches. Again there is no division."""
+    a, axis = _along(a, axis)
+    out, before, reach = _factors(a, dtype), (slice(None),) * axis, 1
+    while reach < a.shape[axis]:
+        longer = out[*before, reach:] * out[*before, :-reach]
+        out, reach = np.concatenate([out[*before, :reach], longer], axis), 2 * reach
+    return fresh(out, a)
+
+
 @implements(np.diff)
 def diff(a: Array, n: int = 1, axis: int = -1) -> Array:
-    out, before = a, (slice(None),) * one_axis(axis, a.ndim)
+    if n < 0:
+        raise ArgumentError(f"np.diff takes an order from 0 up, not {n}.")
+    out, before = a, (slice(None),) * one_axis(axis, np.ndim(a))
+    difference = np.not_equal if a.dtype == bool else np.subtract
     for _ in range(n):
-        out = out[*before, 1:] - out[*before, :-1]
+        out = difference(out[*before, 1:], out[*before, :-1])
     return fresh(out, a)
 
 
@@ -165,9 +189,7 @@ def _position(op: Op) -> Any:
         rows, along = _along(a, axis)
         out = op(rows, axis=along)
         if keepdims:
-            return out.reshape(
-                [1 if axis is None or i == along else n for i, n in enumerate(a.shape)]
-            )
+            out = np.expand_dims(out, reduced_axes(axis, np.ndim(a)))
         return out
 
     return find

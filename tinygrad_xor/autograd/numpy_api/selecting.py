@@ -48,9 +48,9 @@ def select(a: Array, *index: Any) -> Array:
 @implements(np.take)
 def take(a: Array, indices: Array, axis: Any = None) -> Array:
     a = operand(a)
-    if axis is None:
-        a, axis = a.reshape(-1), 0
-    if np.ndim(indices) and operand(indices).dtype.kind == "b":
+    if axis is None or a.ndim == 0:
+        a, axis = a.reshape(-1), axis or 0
+    if type(indices) is not int and operand(indices).dtype.kind == "b":
         indices = operand(indices).astype(int)  # positions 0 and 1 here, not a mask
     return select(a, *[slice(None)] * one_axis(axis, a.ndim), indices)
 
@@ -85,6 +85,7 @@ def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 @implements(np.diag)
 def diag(v: Array, k: int = 0) -> Array:
+    v = operand(v)
     if v.ndim == 2:
         return diagonal(v, k)
     if v.ndim != 1:
@@ -97,6 +98,8 @@ def diag(v: Array, k: int = 0) -> Array:
 
 
 def _triangle(m: Array, k: int) -> Array:
+    if not np.ndim(m):
+        raise ShapeError("A triangle is cut from a matrix, not from a single number.")
     return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
 
 

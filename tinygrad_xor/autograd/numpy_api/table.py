@@ -11,7 +11,7 @@ from ...errors import AxisError, Error, ShapeError, UnsupportedError
 from ...ops import OPS, Array
 from ...ops.arithmetic import astype, identity
 from ...ops.shapes import reshape
-from ..convert import to_array, to_dtype
+from ..convert import holds_nodes, to_array, to_dtype
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,7 +32,11 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
 
 def public_name(function: Any) -> str:
-    return f"{getattr(function, '__module__', 'numpy')}.{function.__name__}".replace("numpy", "np")
+    name = function.__name__
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    home = getattr(function, "__module__", None)  # SciPy's ufuncs have none
+    return f"{home.replace('numpy', 'np')}.{name}" if home else name
 
 
 def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -50,22 +54,20 @@ def call_function(function: Any, args: tuple[Any, ...], options: dict[str, Any])
         if isinstance(error, Error):
             raise
         kind = UnsupportedError if isinstance(error, TypeError) else ShapeError
-        names = ", ".join(inspect.signature(ours).parameters)
-        raise kind(
-            f"{public_name(function)}({names}) cannot do this on a Tensor: {error}"
-        ) from error
+        call = f"{public_name(function)}({', '.join(inspect.signature(ours).parameters)})"
+        raise kind(f"{call} cannot do this on a Tensor: {error}") from error
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if "out" in options:
         raise UnsupportedError(
-            f"np.{ufunc.__name__} cannot write a Tensor into an array. "
+            f"{public_name(ufunc)} cannot write a Tensor into an array. "
             "Write a = a + t for a += t, or use t.numpy() if no gradient is needed."
         )
     if method != "__call__" or options:
-        what = f"with {', '.join(options)}=" if method == "__call__" else f".{method}"
+        what = f" with {', '.join(options)}=" if method == "__call__" else f".{method}"
         raise UnsupportedError(
-            f"np.{ufunc.__name__}{what.replace('with', ' with')} is not supported on Tensors. "
+            f"{public_name(ufunc)}{what} is not supported on Tensors. "
             "Use the plain call, with np.sum, np.where or .astype as needed."
         )
     return call_function(ufunc, args, options)
@@ -75,9 +77,9 @@ def operand(x: Any) -> Array:
     """Something with a shape and a dtype: a Tensor as it is, and anything else converted."""
     if hasattr(x, "__apply_op__"):
         return x if hasattr(x, "shape") else reshape(x, shape=())  # a Value
-    if isinstance(x, list | tuple) and any(hasattr(item, "__apply_op__") for item in x):
-        return np.stack(x)
-    return x if type(x) is np.ndarray else to_array(x)
+    if holds_nodes(x):
+        return np.stack([operand(item) for item in x])
+    return x if type(x) is np.ndarray and x.dtype.kind in "biuf" else to_array(x)
 
 
 def fresh(result: Array, original: Array) -> Array:
@@ -87,6 +89,11 @@ def fresh(result: Array, original: Array) -> Array:
 
 def cast(x: Array, dtype: Any) -> Array:
     return x if dtype is None or x.dtype == dtype else astype(x, dtype=to_dtype(dtype))
+
+
+def roomy(x: Array) -> Array:
+    """float16 as float32, in which a count does not overflow, nor an epsilon vanish."""
+    return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
 def one_axis(axis: Any, ndim: int) -> int:
@@ -106,6 +113,11 @@ def many_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     if len(set(axes)) != len(axes):
         raise AxisError(f"The axes {axis} name one axis twice. Give each once.")
     return axes
+
+
+def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes of a reduction, in order. As in NumPy, a single number has an axis 0 to reduce."""
+    return () if ndim == 0 and axis in (0, -1) else tuple(sorted(many_axes(axis, ndim)))
 
 
 def integers(values: Any) -> tuple[int, ...]:
