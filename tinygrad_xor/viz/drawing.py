@@ -139,5 +139,5 @@ def draw(
 
 
 def _check_count(name: str, count: Any, least: int) -> None:
-    if count is not None and not (isinstance(count, numbers.Integral) and count >= least):
+    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
         raise ArgumentError(f"{name} is a whole number from {least} up, or None, not {count!r}.")

@@ -56,9 +56,10 @@ def _fold_runs(reading: Reading, groups: list[Group], max_nodes: int) -> list[Gr
     for trainable in (False, True):
         rest = [g for g in leaves if g not in kept and g.nodes[0].requires_grad == trainable]
         folded += [_merge(rest)] if rest else []
+    stretches = _STRETCHES if len(folded) <= 2 else 1  # each leaf may point at every stretch
     for is_kept, grouped in itertools.groupby(steps, kept.__contains__):
         run = list(grouped)
-        pieces = len(run) if is_kept else max(1, round(_STRETCHES * len(run) / len(steps)))
+        pieces = len(run) if is_kept else max(1, round(stretches * len(run) / len(steps)))
         cuts = [len(run) * i // pieces for i in range(pieces + 1)]
         folded += [_merge(run[start:stop]) for start, stop in itertools.pairwise(cuts)]
     return folded
@@ -73,11 +74,12 @@ def _worth_keeping(
 
     groups, first = leaves + steps, steps[:1]
     read_first = {parent for group in first for node in group.nodes for parent in node.inputs}
+    named_leaves = [group for group in leaves if group.nodes[0] in reading.named]
     wanted = [
         *steps[-1:],
         *few((g for g in groups if not reading.alarms.keys().isdisjoint(g.nodes)), room - 1),
         *few((g for g in steps if g.nodes[-1] in reading.named), room // 2),
-        *few((g for g in leaves if g.nodes[0] in reading.named), room // 3),
+        *(named_leaves if len(named_leaves) <= room // 3 else []),
         *steps[-2:],
         *first,
         *few((g for g in leaves if g.nodes[0] in read_first), 4),

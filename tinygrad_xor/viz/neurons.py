@@ -1,5 +1,6 @@
 """The textbook diagram of a multilayer perceptron: a circle per neuron and a line per weight."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 
 _MAX_NEURONS = 8  # a wider layer shows its first and last few
 _MAX_LABELLED = 12  # more weights than this between two layers leave no room for their numbers
-_COLUMN, _ROW, _RADIUS = 190, 74, 20  # points
+_COLUMN, _ROW, _RADIUS = 210, 74, 20  # points
+
+Heights = dict[int, float]  # of the neurons that are shown, by their index
 
 
 @dataclass
@@ -111,36 +114,18 @@ def _refusal(model: Module, reason: str) -> Error:
 def to_digraph(layers: list[Layer]) -> "graphviz.Digraph":
     graph = new_digraph(layout="neato", inputscale="72", splines="line", outputorder="edgesfirst")
     graph.node_attr.update(shape="plain", pin="true")
-    graph.edge_attr.update(dir="none")
+    graph.edge_attr.update(dir="none", tailport="e", headport="w")
     shown = [_heights(layer.output.size) for layer in layers]
     top = max(max(heights.values()) for heights in shown) + 50
     weights = np.concatenate([np.abs(layer.weight).ravel() for layer in layers[1:]])
     largest = float(weights[np.isfinite(weights)].max(initial=0)) or 1.0
 
-    def put(name: str, label: str, column: float, height: float, /, **look: str) -> None:
-        graph.node(name, f"<{label}>", pos=f"{column * _COLUMN:.1f},{height:.1f}", **look)
-
     for k, (layer, heights) in enumerate(zip(layers, shown, strict=True)):
         letter = "x" if k == 0 else "y" if k == len(layers) - 1 else "h"
-        put(f"title{k}", font(_title(layers, k), 12, bold=True), k, top)
-        if hidden := layer.output.size - len(heights):
-            put(f"gap{k}", font(f"{hidden:,} more", 10, MUTED), k, 0, **_ON_WHITE)
-        for i, height in heights.items():
-            text = f"{layer.output[i]:.2f}" if layer.shows_output else f"{letter}{i + 1}"
-            put(f"n{k}_{i}", font(text, 11), k, height, **_CIRCLE, **_COLOURS[letter])
-            if layer.bias is not None:
-                bias = font(f"bias {style.number(layer.bias[i], 3)}", 9, MUTED)
-                put(f"b{k}_{i}", bias, k, height - _RADIUS - 9, **_ON_WHITE)
-        before = shown[k - 1] if k else {}
-        for j, start in before.items():
-            for i, end in heights.items():
-                weight = float(layer.weight[i, j])
-                graph.edge(f"n{k - 1}_{j}", f"n{k}_{i}", **_line(weight, largest))
-                if len(before) * len(heights) <= _MAX_LABELLED:
-                    along = _clear_spot(len(before), len(heights))
-                    label = font(style.number(weight, 3), 9, NEGATIVE if weight < 0 else POSITIVE)
-                    height = start + along * (end - start)
-                    put(f"w{k}_{i}_{j}", label, k - 1 + along, height, **_ON_WHITE)
+        _put(graph, f"title{k}", font(_title(layers, k), 12, bold=True), (k * _COLUMN, top))
+        _add_neurons(graph, k, layer, heights, letter)
+        if k:
+            _add_weights(graph, k, layer.weight, shown[k - 1], heights, largest)
     key = [font("positive weight", 10, POSITIVE), font("negative weight", 10, NEGATIVE)]
     key.append(font(f"widest line: {style.number(largest, 3)}", 10, MUTED))
     graph.graph_attr["label"] = f"<{table([[cell(part) for part in key]], cellspacing=12)}>"
@@ -164,7 +149,47 @@ _COLOURS = {
 }
 
 
-def _heights(count: int) -> dict[int, float]:
+def _put(
+    graph: "graphviz.Digraph", name: str, label: str, at: tuple[float, float], **look: str
+) -> None:
+    graph.node(name, f"<{label}>", pos=f"{at[0]:.1f},{at[1]:.1f}", **look)
+
+
+def _add_neurons(
+    graph: "graphviz.Digraph", k: int, layer: Layer, heights: Heights, letter: str
+) -> None:
+    x = k * _COLUMN
+    if hidden := layer.output.size - len(heights):
+        _put(graph, f"gap{k}", font(f"{hidden:,} more", 10, MUTED), (x, 0))
+    for i, y in heights.items():
+        text = (
+            style.number(round(layer.output[i], 2), 3) if layer.shows_output else f"{letter}{i + 1}"
+        )
+        _put(graph, f"n{k}_{i}", font(text, 11), (x, y), **_CIRCLE, **_COLOURS[letter])
+        if layer.bias is not None:
+            bias = font(f"bias {style.number(layer.bias[i], 2)}", 9, MUTED)
+            _put(graph, f"b{k}_{i}", bias, (x, y - _RADIUS - 9), **_ON_WHITE)
+
+
+def _add_weights(
+    graph: "graphviz.Digraph",
+    k: int,
+    weights: np.ndarray,
+    before: Heights,
+    after: Heights,
+    largest: float,
+) -> None:
+    along = _clear_spot(len(before), len(after))
+    x = (k - 1) * _COLUMN + _RADIUS + along * (_COLUMN - 2 * _RADIUS)
+    for (j, start), (i, end) in itertools.product(before.items(), after.items()):
+        weight = float(weights[i, j])
+        graph.edge(f"n{k - 1}_{j}", f"n{k}_{i}", **_line(weight, largest))
+        if len(before) * len(after) <= _MAX_LABELLED:
+            label = font(style.number(weight, 3), 9, NEGATIVE if weight < 0 else POSITIVE)
+            _put(graph, f"w{k}_{i}_{j}", label, (x, start + along * (end - start)), **_ON_WHITE)
+
+
+def _heights(count: int) -> Heights:
     """Where each neuron that is shown stands, with a gap in the middle for those that are not."""
     slots = (
         list(range(count)) if count <= _MAX_NEURONS else [0, 1, 2, None, *range(count - 3, count)]

@@ -115,7 +115,7 @@ def plot_decision_boundary(
     is_index = classes.dtype.kind in "biuf" and np.isin(classes, range(len(margins) + 1)).all()
     for rank, label in enumerate(classes):
         k = int(label) if is_index else rank
-        look = {
+        look: dict[str, Any] = {
             "color": SERIES[k % len(SERIES)],
             "marker": "os^Dv"[k % 5],
             "ms": 10 if len(points) < 20 else 5,
@@ -123,7 +123,7 @@ def plot_decision_boundary(
         ax.plot(*points[labels == label].T, linestyle="", markeredgecolor="white", **look)
     ax.set(xlabel="x1", ylabel="x2")
     ax.grid(False)
-    _legend(ax, [f"class {c:g}" if is_index else c for c in classes])
+    _legend(ax, [f"class {c:g}" if is_index else c for c in classes], columns=5)
     return ax
 
 
@@ -153,11 +153,11 @@ def plot_variances(losses: Any, ax: "Axes | None" = None) -> "Axes":
         ax.set_yscale("log", nonpositive="mask")
     ax.set(xlabel="layer", ylabel="variance")
     ax.xaxis.get_major_locator().set_params(**_whole_ticks(ax))
-    _legend(ax, labels)
+    _legend(ax, labels, columns=min(len(found), 3))
     return ax
 
 
-def _variances(loss: Any) -> tuple[list[float], list[float]]:
+def _variances(loss: Any) -> tuple[list[Any], list[Any]]:
     if not isinstance(loss, Tensor):
         raise UnsupportedError(f"plot_variances takes a loss Tensor, not a {type(loss).__name__}.")
     deltas = gradients(loss)
@@ -239,7 +239,7 @@ class _Weight:
         suffix = f"[{', '.join(map(str, place))}]" * bool(place)
         self.name = printable(f"{leaf.label}{suffix}") if leaf.label else fallback
 
-    def move(self, to: float) -> None:
+    def move(self, to: Any) -> None:
         numbers = _numbers(self.leaf)
         numbers.flat[self.entry] = to
         self.leaf.data = float(numbers) if isinstance(self.leaf, Value) else numbers
@@ -277,11 +277,21 @@ def _next_colour(ax: "Axes") -> str:
     return SERIES[len(ax.lines) % len(SERIES)]
 
 
-def _legend(ax: "Axes", names: list[Any]) -> None:
-    """Name the latest lines. Names stay text: `$` starts no formula and `_` hides nothing."""
+def _legend(ax: "Axes", names: list[Any], columns: int = 0) -> None:
+    """Name the latest lines. Names stay text: `$` starts no formula and `_` hides nothing.
+
+    With `columns`, the legend goes under the axes, since there is no free corner inside.
+    """
     for line, name in zip(ax.lines[-len(names) :], names, strict=True):
         line.set_label(printable(str(name)))
     lines = [line for line in ax.lines if not str(line.get_label()).startswith("_child")]
-    legend = ax.legend(lines, [""] * len(lines), fontsize="small", edgecolor="none")
+    under: dict[str, Any] = {
+        "loc": "upper center",
+        "bbox_to_anchor": (0.5, -0.16),
+        "ncols": columns,
+    }
+    legend = ax.legend(
+        lines, [""] * len(lines), fontsize="small", edgecolor="none", **(under if columns else {})
+    )
     for text, line in zip(legend.get_texts(), lines, strict=True):
         text.set(text=line.get_label(), parse_math=False)

@@ -53,7 +53,7 @@ class Reading:
         has_run = root in kept if isinstance(root, Value) else kept and np.size(root._value) == 1
         seed = kept.get(root) if root.inputs else None
         self.replayed = gradients(root, seed) if replay or has_run else {}
-        self.gradients = self.replayed | kept
+        self.gradients, self.hides_gradients = self.replayed | kept, replay is False
         self.alarms: dict[Node, list[str]] = defaultdict(list)
         for node, alarm in itertools.chain(self._bad_values(), self._bad_gradients()):
             self.alarms[node].append(alarm)
@@ -160,17 +160,20 @@ class Reading:
     def _bad_values(self) -> Iterator[tuple[Node, str]]:
         for node in self.nodes:
             badness = _badness(self.value(node))
+            if node.op is None and badness < 2:  # a mask may hold -inf on purpose
+                continue
             if badness and badness > max(map(_badness, node.saved[1:]), default=0):
-                if node.op is not None or badness == 2:  # a mask may hold -inf on purpose
-                    yield node, f"{_BAD[badness]} starts here"
+                yield node, f"{_BAD[badness]} starts here"
 
     def _bad_gradients(self) -> Iterator[tuple[Node, str]]:
         for parent, gradient in self.replayed.items():
             for node, position in self.uses[parent] if _badness(gradient) else ():
+                if node.op is sigmoid_cross_entropy and position == 0:  # nothing flows on from it
+                    continue
                 share = self.share(node, position)
-                if share is not None and _badness(share) > max(
-                    map(_badness, (self.replayed[node], *node.saved))
-                ):
+                if share is None:
+                    continue
+                if _badness(share) > max(map(_badness, (self.replayed[node], *node.saved))):
                     yield node, f"{_BAD[_badness(share)]} in the gradient starts here"
 
 

@@ -31,7 +31,9 @@ def render(source: str, format: str, timeout: float | None) -> bytes:
             "max_nodes= or depth=, or allow more time with timeout=."
         ) from None
     if done.returncode or not done.stdout:
-        said = done.stderr.decode(errors="replace").strip().splitlines() or [done.returncode]
+        said = done.stderr.decode(errors="replace").strip().splitlines() or [
+            f"status {done.returncode}"
+        ]
         raise RenderError(
             f"Graphviz could not make the {format.upper()} ({said[-1]}). It comes with "
             "`pip install 'pygraphviz>=2'`. The .dot and .txt formats work without it."

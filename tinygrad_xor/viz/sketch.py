@@ -126,7 +126,7 @@ class Sketch:
         elif len(nodes) == 1:
             box = self._node_box(nodes[0])
         else:
-            box = self._run_box(nodes)
+            box = self._run_box(nodes, len(group.calls))
         if box.node is None:
             marked = [node for node in nodes if node in reading.alarms]
             box.alarms = [
@@ -142,9 +142,9 @@ class Sketch:
         box = Box(kind, reading.name(node), value=value, node=node, details=_described(value))
         box.name = number(value) if kind == "constant" else box.name
         box.gradient = reading.gradients.get(node)
-        if node.requires_grad:
+        if node.requires_grad and not reading.hides_gradients:
             box.no_gradient = "no gradient" if reading.replayed else "no gradient yet"
-        elif kind == "parameter":
+        elif kind == "parameter" and not node.requires_grad:
             box.no_gradient = "frozen"
         box.notes, box.alarms = (
             reading.notes(node),
@@ -152,7 +152,7 @@ class Sketch:
         )
         return box
 
-    def _run_box(self, nodes: list[Node]) -> Box:
+    def _run_box(self, nodes: list[Node], depth: int) -> Box:
         reading = self.reading
         ops = Counter(op_name(node) for node in nodes if node.op is not None)
         if ops:
@@ -165,7 +165,15 @@ class Sketch:
                 [],
             )
         first = next(node for node in nodes if (node.op is not None) == bool(ops))
-        span = f"{reading.name(first)} … {reading.name(nodes[-1])}"
+        ends = [reading.name(node) for node in (first, nodes[-1])]
+        modules = [
+            call.name
+            for node in (first, nodes[-1])
+            for call in reading.calls(node)[depth : depth + 1]
+        ]
+        if ops and len(set(modules)) == 2:
+            lines.insert(0, f"modules {' … '.join(modules)}")
+        span = " … ".join(ends)
         return Box("folded", title, details=[span], notes=lines, size=self._largest(nodes))
 
     def _module_title(self, name: str) -> str:
@@ -202,11 +210,11 @@ class Sketch:
         crossing: dict[Box, list[Node]] = defaultdict(list)
         for node in group.nodes:
             for position, parent in enumerate(operands(node)):
+                operand = node.saved[position + 1]
                 if parent is not None and self._homes[parent] is not box:
                     crossing[self._homes[parent]].append(parent)
-                elif parent is None and group.module and not crossing:  # a model's raw input
-                    if np.ndim(raw := node.saved[position + 1]):
-                        crossing[self._raw_box(raw, box)] = []
+                elif parent is None and group.module and not crossing and np.ndim(operand):
+                    crossing[self._raw_box(operand, box)] = []  # a model's input, as a plain array
         box.arrows = [Arrow(source, self._largest(read)) for source, read in crossing.items()]
 
     def _raw_box(self, raw: Array, user: Box) -> Box:
@@ -243,9 +251,10 @@ def _formula(node: Node, words: list[str]) -> str:
             return f"{words[0]}[{', '.join(key)}]"
     if len(words) > _MAX_OPERANDS:
         words = [*words[:2], "…", words[-1]]
-    axis = node.settings.get("axis")
-    if isinstance(axis, tuple) and len(axis) < np.ndim(node.saved[1]) or isinstance(axis, int):
-        words = [*words, f"axis={axis[0] if np.shape(axis) == (1,) else axis}"]
+    axes = node.settings.get("axis", ())
+    axes = axes if isinstance(axes, tuple) else (axes,)
+    if 0 < len(axes) < np.ndim(node.saved[1]):
+        words = [*words, f"axis={axes[0] if len(axes) == 1 else axes}"]
     return f"{name}({', '.join(words)})"
 
 

@@ -126,4 +126,5 @@ def _term(name: str, x: Array) -> str:
         rows = style.entries(grid)
     body = "".join(f"<tr>{''.join(f'<td>{entry}</td>' for entry in row)}</tr>" for row in rows)
     kind = "matrix" if np.ndim(x) else "number"
-    return f'<figure><table class="{kind}">{body}</table><figcaption>{_text(name)}</figcaption></figure>'
+    caption = f"<figcaption>{_text(name)}</figcaption>"
+    return f'<figure><table class="{kind}">{body}</table>{caption}</figure>'

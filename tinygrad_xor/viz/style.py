@@ -48,6 +48,8 @@ def number(x: Array, digits: int = 4) -> str:
         return str(x)
     if math.isnan(x):
         return "NaN"
+    if 1e3 <= abs(x) < 1e7:
+        return f"{x:.0f}"
     if x and abs(x) < 1e-3:
         return f"{x:.{digits - 2}e}".replace("e-0", "e-")
     return f"{x + 0.0:.{digits}g}".replace("e+0", "e").replace("e+", "e")

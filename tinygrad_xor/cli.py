@@ -1,0 +1,156 @@
+"""The `tinygrad-xor` command: train a classic network, check its gradients, and draw it."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from . import __version__, experiments, testing, viz
+from .errors import Error
+from .experiments import DIFFER, INPUTS, Experiment, Run
+
+_NETWORKS: dict[str, Callable[..., Experiment]] = {"xor": experiments.xor, "xnor": experiments.xnor}
+_MAX_EPOCHS = 10**8  # each one's loss is kept for the plot
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:  # one line, without the usage above it
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if low <= kind(text) <= high:
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="tinygrad-xor",
+        description="Train a small network on XOR or XNOR, check its gradients, and draw it.",
+        epilog="The exit status is 0 if it learned the table and its gradients are right, "
+        "1 if not, and 2 for a bad option or a file that cannot be written.",
+    )
+    add = parser.add_argument
+    add("network", nargs="?", choices=_NETWORKS, default="xor", help="default: xor")
+    add(
+        "--seed",
+        type=_number(int, 0, math.inf, "a whole number from 0 up"),
+        default=0,
+        help="for the initial weights (default: 0)",
+    )
+    add(
+        "--epochs",
+        type=_number(int, 1, _MAX_EPOCHS, f"a whole number from 1 to {_MAX_EPOCHS:,}"),
+        help="passes over the four rows (default: 5000 for xor, 10000 for xnor)",
+    )
+    add(
+        "--rate",
+        type=_number(float, sys.float_info.min, sys.float_info.max, "a finite number above 0"),
+        help="the learning rate (default: 0.11 for xor, 0.1 for xnor)",
+    )
+    add(
+        "--loss",
+        choices=experiments.LOSSES,
+        help="default: cross-entropy for xor, squared-error for xnor",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=Path("out"),
+        metavar="DIR",
+        help="the folder for graph.svg and loss.svg (default: out)",
+    )
+    add("--version", action="version", version=__version__)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+        return _run(options)
+    except OSError as error:
+        parser.error(f"cannot write to {error.filename or options.out}: {error.strerror}")
+    except Error as error:
+        parser.exit(2, f"{parser.prog}: error: {error}\n")
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+
+
+@np.errstate(all="ignore")  # a run that diverges is reported in words
+def _run(options: argparse.Namespace) -> int:
+    given = {name: getattr(options, name) for name in ("loss", "rate")}
+    experiment = _NETWORKS[options.network](**{k: v for k, v in given.items() if v is not None})
+    # Checked before training, while the gradients are large enough for an error to show.
+    experiment.reset(options.seed)
+    is_right, verdict = _check(experiment)
+    run = experiment.run(options.seed, options.epochs)
+
+    name, epochs = options.network.upper(), len(run.losses)
+    print(
+        f"{name}: {experiment.loss_name} loss, rate {experiment.optimizer.lr:g}, "
+        f"seed {options.seed}, {epochs:,} epoch{'s' * (epochs != 1)}"
+    )
+    print(experiment.step.report().splitlines()[0])
+    print(f"\n{_truth_table(name, experiment, run)}\n")
+    print(f"Loss: {run.losses[0]:.4g} in the first epoch, {run.losses[-1]:.4g} in the last.")
+    print(f"Gradient check {'passed' if is_right else 'failed'}: {verdict}")
+    print("Wrote", " and ".join(map(str, _draw(name, experiment, run, options.out))))
+    if run.solved:
+        print(f"Solved {name}: all four rows are right.")
+    else:
+        print(f"Did not solve {name}: {_trouble(run, options.seed)}")
+    return 0 if run.solved and is_right else 1
+
+
+def _check(experiment: Experiment) -> tuple[bool, str]:
+    try:
+        report = testing.check_gradients(lambda model: experiment.loss(), experiment.model)
+    except testing.GradientError as error:
+        return False, str(error)
+    return True, str(report)
+
+
+def _truth_table(name: str, experiment: Experiment, run: Run) -> str:
+    """In both networks, the first output is the function itself."""
+    lines = [f"  x1  x2  {name:>4}  output  prediction"]
+    rows = zip(INPUTS, experiment.t[:, 0], run.outputs[:, 0], run.classes == DIFFER, strict=True)
+    for (x1, x2), target, output, is_right in rows:
+        guess = f"{target:.0f}" if is_right else f"{1 - target:.0f}  wrong"
+        guess = guess if np.isfinite(output) else "none"
+        lines.append(f"  {x1:2.0f}  {x2:2.0f}  {target:4.0f}  {output:6.3f}  {guess}")
+    return "\n".join(lines)
+
+
+def _trouble(run: Run, seed: int) -> str:
+    if not np.isfinite(run.losses[-1]) or run.losses[-1] > 2 * run.losses[0]:
+        return "the loss blew up. Try a smaller --rate."
+    wrong = np.count_nonzero(run.classes != DIFFER)
+    return (
+        f"it is stuck with {wrong} of 4 rows wrong. Some initial weights lead nowhere: "
+        f"try --seed {seed + 1}, or more --epochs."
+    )
+
+
+def _draw(name: str, experiment: Experiment, run: Run, folder: Path) -> list[Path]:
+    from matplotlib.figure import Figure
+
+    graph = viz.draw(experiment.loss(), gradients=True).save(folder / "graph.svg")
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    viz.plot_losses({experiment.loss_name: run.losses}, figure.subplots()).set_title(name)
+    figure.savefig(folder / "loss.svg")
+    return [graph, folder / "loss.svg"]
