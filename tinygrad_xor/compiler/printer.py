@@ -11,7 +11,7 @@ from ..ops.arithmetic import astype
 from ..ops.op import Primitive
 from .program import Instruction, Operand, Program, Var
 
-_INFIX = {
+INFIX = {
     np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.matmul: "@",
     np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">=",
     np.equal: "==", np.not_equal: "!=", np.bitwise_and: "&", np.bitwise_or: "|",
@@ -61,14 +61,16 @@ class Printer:
             return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
         return repr(value) if _is_literal(value) else self.need(value, "c")
 
+    def operands(self, instruction: Instruction) -> list[str]:
+        return [self.name(arg) for arg in instruction.args]
+
     def expression(self, instruction: Instruction) -> str:
-        op, settings = instruction.op, instruction.settings
-        args = [self.name(arg) for arg in instruction.args]
+        op, settings, args = instruction.op, instruction.settings, self.operands(instruction)
         if isinstance(op, Primitive):  # its name and settings are the user's text, never code
             extra = [f"**{self.need(settings, 'c')}"] * bool(settings)
             return f"np.array({self.need(op.forward, 'f')}({', '.join(args + extra)}))"
-        if op.forward in _INFIX:
-            return f" {_INFIX[op.forward]} ".join(args)
+        if op.forward in INFIX:
+            return f" {INFIX[op.forward]} ".join(args)
         if op.forward is np.negative:
             return f"-{args[0]}"
         if op is shapes.transpose:
@@ -81,7 +83,7 @@ class Printer:
         if op is astype:
             return f"{args[0]}.astype({self.literal(settings['dtype'])})"
         if op is indexing.getitem:
-            return f"{args[0]}[{_subscript(settings['key'], args[1:])}]"
+            return f"{args[0]}[{subscript(settings['key'], args[1:])}]"
         args += [f"{name}={self.literal(value)}" for name, value in settings.items()]
         if op in (reductions.total, reductions.amax, reductions.amin):
             return f"{args[0]}.{op.name}({', '.join(args[1:])})"
@@ -110,7 +112,7 @@ def _is_literal(value: Any) -> bool:
     return value is None or value is Ellipsis or type(value) in (bool, int, float, str, slice)
 
 
-def _subscript(key: indexing.Key, arrays: list[str]) -> str:
+def subscript(key: indexing.Key, arrays: list[str]) -> str:
     def spell(part: Any) -> str:
         if isinstance(part, slice):
             bounds = ["" if n is None else str(n) for n in (part.start, part.stop, part.step)]

@@ -44,19 +44,23 @@ class Names:
 
     def of(self, node: Node) -> str | None:
         """Its label, else its variable's name, else its name in a module, else None."""
-        if node.label is not None:
+        if node.label not in (None, ""):
             return str(node.label)
         variable = self._variables.get(id(node), (None,))[0]
         member = self._members.get(id(node), (None,))[0]
         # `params[3]` says less than `2.bias`.
         return member if member and (not variable or "[" in variable) else variable
 
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The variables that hold raw arrays of numbers."""
+        found = self._variables.values()
+        return {name: x for name, x in found if type(x) is np.ndarray and x.dtype.kind in "biuf"}
+
     def of_array(self, array: np.ndarray) -> str | None:
-        """The variable that holds these numbers. An op copies a raw array, so it goes by content."""
-        for name, x in self._variables.values():
-            if isinstance(x, np.ndarray) and x.shape == array.shape and np.array_equal(x, array):
-                return name
-        return None
+        """The one variable that holds these numbers. Ops copy raw arrays, so only they can tell."""
+        matches = [name for name, x in self.arrays.items() if np.array_equal(x, array)]
+        return matches[0] if len(matches) == 1 else None
 
     def path(self, node: Node) -> tuple[str, ...]:
         """The modules round `node`, outermost first, as keys of `modules`."""
@@ -113,7 +117,7 @@ def _running(scope: Scope) -> list[Module]:
 
 
 def _variables(names: Mapping[str, Any]) -> dict[int, tuple[str, Any]]:
-    """Each object's first name, by id. `_` and a notebook's `Out[3]` are nobody's choice of name."""
+    """Each object's first name, by id. Nobody chose `_`, or a notebook's `Out[3]`, as a name."""
     chosen = [(str(k), x) for k, x in names.items() if not str(k).startswith("_") and k != "Out"]
     found: dict[int, tuple[str, Any]] = {}
     for _ in range(_MAX_NESTING + 1):
