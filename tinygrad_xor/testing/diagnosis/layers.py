@@ -1,0 +1,202 @@
+"""Finds the layers of a network, whether they are matrix products or sums of Values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...autograd import Node
+from ...derivation.chain import ACTIVATIONS
+from ...derivation.notation import printable
+from ...derivation.terms import Term
+from ...ops import Op, arithmetic, indexing, linalg, logic, shapes
+from .network import MOVES, Network, unmoved
+
+
+@dataclass(eq=False)
+class Layer:
+    """Each array has a row for each unit."""
+
+    name: str
+    node: Node | None
+    depth: int  # how many layers lie before it
+    weights: np.ndarray
+    sums: np.ndarray  # what goes into the activation, with a column for each sample
+    deltas: np.ndarray  # the gradient there
+    activation: Op | None
+    outputs: list[Term]  # of the activation
+    is_hidden: bool
+    merges_with: "Layer | None" = None  # the layer before it, if nothing bends between them
+
+
+def find_layers(network: Network) -> list[Layer]:
+    return _matrix_layers(network) or _scalar_layers(network)
+
+
+def _depths(network: Network, steps: Any) -> tuple[dict[Term, int], set[Term]]:
+    """The most `steps` on any way to each term, and the terms that have one of them further on."""
+    depths: dict[Term, int] = {}
+    for term in network.terms:
+        depths[term] = max((depths[x] + (x in steps) for x in term.args), default=0)
+    hidden: set[Term] = set()
+    for term in reversed(network.terms):
+        if term in steps or term in hidden:
+            hidden.update(term.args)
+    return depths, hidden
+
+
+def _weight_position(network: Network, term: Term) -> int | None:
+    """Which argument is the weight, if `term` multiplies data by one."""
+    if term.op not in (linalg.linear, linalg.matmul):
+        return None
+    positions = [i for i in (0, 1) if _is_weight(network, term.args[i])]
+    return (
+        1
+        if term.op is linalg.linear and 1 in positions
+        else positions[0]
+        if len(positions) == 1
+        else None
+    )
+
+
+def _is_weight(network: Network, term: Term) -> bool:
+    """A trainable leaf or a slice of one. Rows that are looked up, as embeddings are, are data."""
+    while term.op in MOVES and len(term.args) == 1:
+        term = term.args[0]
+    return term in network.trainable
+
+
+def _matrix_layers(network: Network) -> list[Layer]:
+    positions = {x: i for x in network.terms if (i := _weight_position(network, x)) is not None}
+    depths, hidden = _depths(network, positions)
+    layers: dict[Term, Layer] = {}
+    for product, position in positions.items():
+        if not product.sample.size:
+            continue
+        weight = product.args[position]
+        is_by_rows = position == 0 or product.op is linalg.linear
+        weights = np.atleast_2d(weight.sample if is_by_rows else weight.sample.T)
+        weights = weights.reshape(-1, weights.shape[-1]) if weights.ndim > 2 else weights
+        sums, activation = _follow(network, product)
+        axis = _unit_axis(product, position, sums, len(weights))
+        if axis is None and len(weights) > 1:
+            continue
+        rows = [
+            np.reshape(x if axis is None else np.moveaxis(x, axis, 0), (len(weights), -1))
+            for x in (sums.sample, network.delta(sums))
+        ]
+        node = network.nodes.get(unmoved(weight))
+        name = None if node is None else network.names.of(node)
+        layers[product] = Layer(
+            printable(name or f"layer {depths[product] + 1}"),
+            node, depths[product], weights, rows[0], rows[1], activation and activation.op,
+            [activation] if activation else [], product in hidden,
+        )  # fmt: skip
+        before = _affine_source(network, product.args[1 - position])
+        if before in layers and not _follows_attention(before, positions):
+            layers[product].merges_with = layers[before]
+    return list(layers.values())
+
+
+def _unit_axis(product: Term, position: int, sums: Term, units: int) -> int | None:
+    is_convolution = len(sums.shape) == 4 != len(product.shape)
+    axis = 1 if is_convolution else -2 if position == 0 and len(product.args[1].shape) > 1 else -1
+    return (
+        axis if -len(sums.shape) <= axis < len(sums.shape) and sums.shape[axis] == units else None
+    )
+
+
+def _follow(network: Network, term: Term) -> tuple[Term, Term | None]:
+    """From a product through its bias to the activation: the whole sum, and the activation."""
+    start = term
+    while len(users := network.users[term]) == 1:
+        is_reordered = users[0].op in (shapes.reshape, shapes.transpose)
+        is_biased = (
+            users[0].op in (arithmetic.add, arithmetic.subtract) and users[0].shape == term.shape
+        )
+        if not (is_biased or is_reordered):
+            break
+        term = users[0]
+        start = term if is_biased else start
+    # A ReLU may be spelled np.maximum(x, 0). A gate, as in x σ(x), is no activation of its own.
+    bends = [x for x in users if x.op in ACTIVATIONS or is_relu(x)]
+    is_gate = any(x.op is arithmetic.multiply and bends and bends[0] in x.args for x in users)
+    return (term, bends[0]) if bends and not is_gate else (start, None)
+
+
+def is_relu(term: Term) -> bool:
+    is_floor = term.op is logic.maximum and any(x.number == 0 for x in term.args)
+    return is_floor or (term.op is not None and term.op.name == "relu")
+
+
+_AFFINE = (
+    *MOVES, arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative,
+    shapes.concatenate, shapes.windows, indexing.scatter_add, logic.where,
+)  # fmt: skip
+
+
+def _affine_source(network: Network, term: Term) -> Term | None:
+    """What `term` is a linear function of, plus a bias. None if anything else uses the steps."""
+    while len(network.users[term]) == 1:
+        sources = [x for x in term.args if x in network.learning and not _is_weight(network, x)]
+        if term.op not in _AFFINE or len(sources) != 1:
+            return term
+        term = sources[0]
+    return None
+
+
+def _follows_attention(product: Term, positions: dict[Term, int]) -> bool:
+    """Attention ends with a projection that mixes its heads, whatever comes next."""
+    source = unmoved(product.args[1 - positions[product]])
+    return source.op is linalg.matmul and source not in positions
+
+
+def _addends(network: Network, term: Term) -> list[Term]:
+    addends, pending = [], [term]
+    for part in pending:
+        if part.op is arithmetic.add and (part is term or len(network.users[part]) == 1):
+            pending += part.args
+        else:
+            addends.append(part)
+    return addends
+
+
+def _scalar_layers(network: Network) -> list[Layer]:
+    """A neuron is a sum of weighted inputs. It is known from sample to sample by its parameters."""
+    neurons: dict[Term, list[Term]] = {}  # each sum, and what it adds up
+    for term in network.terms:
+        users = network.users[term]
+        is_partial = len(users) == 1 and users[0].op is arithmetic.add
+        if term.op is arithmetic.add and not term.shape and not is_partial:
+            addends = _addends(network, term)
+            weighted = [
+                x
+                for x in addends
+                if x.op is arithmetic.multiply and not network.trainable.isdisjoint(x.args)
+            ]
+            neurons |= {term: addends} if len(weighted) >= 2 else {}
+    depths, hidden = _depths(network, neurons)
+    levels: dict[int, dict[frozenset[Term], list[Term]]] = defaultdict(lambda: defaultdict(list))
+    for term, addends in neurons.items():
+        leaves = [[x for x in part.args or [part] if x in network.trainable] for part in addends]
+        own = frozenset(xs[0] for xs in leaves if len(xs) == 1)  # of two leaves, either may be data
+        levels[depths[term]][own or frozenset([term])].append(term)
+
+    layers: dict[int, Layer] = {}
+    for depth, units in sorted(levels.items()):
+        samples = min(map(len, units.values()))
+        grid = [terms[:samples] for terms in units.values()]
+        sums = [x for row in grid for x in row]
+        bends = [y for x in sums for y in network.users[x] if y.op in ACTIVATIONS or is_relu(y)]
+        weights = [[sum(float(x.sample) for x in own if x.op is None)] for own in units]
+        layers[depth] = Layer(
+            f"layer {depth + 1}", network.nodes.get(sums[0]), depth, np.array(weights),
+            np.array([[x.sample for x in row] for row in grid]),
+            np.array([[network.delta(x) for x in row] for row in grid]),
+            bends[0].op if bends else None, bends, sums[0] in hidden,
+        )  # fmt: skip
+        inputs = {x for part in neurons[sums[0]] for x in part.args if x in neurons}
+        if len(inputs) >= 2:
+            layers[depth].merges_with = layers.get(depth - 1)
+    return list(layers.values())

@@ -1,0 +1,148 @@
+"""Faults in the numbers: units that have stopped working, and gradients that fade or swell."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...ops import activations, arithmetic, losses, transcendental
+from .layers import Layer, is_relu
+from .network import Network, op_name, unmoved
+from .report import Finding, listed
+
+# Beyond these inputs the slope is under a twentieth of its peak.
+_FLAT_BEYOND = {activations.sigmoid: 4.4, transcendental.tanh: 2.2}
+_SATURATED = 0.6  # the share of a layer's entries that must be flat
+_VANISHING, _EXPLODING = 1e-4, 500  # a layer's gradient, over the last layer's
+_INITIALISE = "such as tx.nn.init.xavier_uniform_ (or kaiming_uniform_ before a relu)"
+
+
+def unit_findings(network: Network, layers: list[Layer]) -> Iterator[Finding]:
+    """A network that has learnt may well have flat or idle units, and is not told off for them."""
+    if not layers or network.fits():
+        return
+    hidden = [layer for layer in layers if layer.is_hidden]
+    # Cross-entropy cancels the flat slope of an output, and squared error does not.
+    squared = {
+        unmoved(x)
+        for term, _, _ in network.comparisons()
+        for x in term.args
+        if term.op in (arithmetic.subtract, losses.squared_error, losses.huber)
+    }
+    yield from _identical(hidden)
+    yield from _saturated([x for x in layers if x.is_hidden or not squared.isdisjoint(x.outputs)])
+    yield from _dead(layers)
+    yield from _gradient_flow(layers)
+
+
+def _each_once(notes: list[tuple[Layer, str]]) -> str:
+    """A layer that runs many times, as in a recurrent network, is still one layer."""
+    return listed(list({layer.name: note for layer, note in notes}.values()))
+
+
+def _twins(layer: Layer) -> int:
+    """How many units have another with the same weights, values and gradients."""
+    parts = [layer.weights, layer.sums, layer.deltas]
+    if len(np.unique(_rounded(layer.weights), axis=0)) == len(layer.weights):
+        return 0
+    counts = Counter(row.tobytes() for row in np.hstack([_rounded(x) for x in parts]))
+    return sum(n for n in counts.values() if n > 1)
+
+
+def _rounded(x: np.ndarray) -> np.ndarray:
+    return np.round(x / (np.abs(x).max() or 1), 5) + 0.0  # so that -0 is 0
+
+
+def _identical(layers: list[Layer]) -> Iterator[Finding]:
+    notes = [(x, f"{n} of the {len(x.sums)} units of {x.name}") for x in layers if (n := _twins(x))]
+    if notes:
+        first = notes[0][0]
+        zero = " Weights of zero also pass no gradient back." * (
+            not first.weights.any() and not first.deltas.any()
+        )
+        problem = (
+            f"{_each_once(notes)} are identical. They have the same weights and get the same "
+            "gradient, so no update can break the symmetry, and they do the work of one unit. "
+            f"This comes of starting all weights at zero, or at any one value.{zero}"
+        )
+        advice = f"Initialise the weights at random, with a scheme {_INITIALISE}."
+        yield Finding("identical-units", problem, advice, first.node)
+
+
+def _saturated(layers: list[Layer]) -> Iterator[Finding]:
+    notes = []
+    for layer in layers:
+        if layer.activation in _FLAT_BEYOND:
+            share = np.mean(np.abs(layer.sums) > _FLAT_BEYOND[layer.activation])
+            if share >= _SATURATED:
+                notes.append(
+                    (
+                        layer,
+                        f"{share:.0%} of the {op_name(layer.outputs[0])} values after {layer.name}",
+                    )
+                )
+    if notes:
+        problem = (
+            f"Units are saturated: {_each_once(notes)} lie where the curve is flat, so almost no "
+            "gradient passes through them."
+        )
+        advice = f"Standardise the inputs, and start from smaller weights, {_INITIALISE}."
+        advice += " For a sigmoid output, use cross-entropy." * (not notes[-1][0].is_hidden)
+        yield Finding("saturated-units", problem, advice, notes[0][0].node)
+
+
+def _count_dead(layer: Layer) -> int:
+    """The units that are off for every sample, if they are more, or further off, than by chance."""
+    highest, (units, samples) = layer.sums.max(1), layer.sums.shape
+    is_dead = highest <= 0
+    scale = np.sqrt(np.mean(layer.sums[~is_dead] ** 2)) if not is_dead.all() else 0
+    is_far_off = np.mean(highest < -3 * max(scale, 1)) >= 0.25 and samples > 1
+    is_total = is_dead.all() and (samples >= 4 or units >= 16)
+    is_most = is_dead.mean() >= max(0.75, 0.5 + 2 / math.sqrt(units))  # 4σ above a coin's half
+    return int(is_dead.sum()) if is_far_off or is_total or is_most else 0
+
+
+def _dead(layers: list[Layer]) -> Iterator[Finding]:
+    relus = [x for x in layers if x.outputs and is_relu(x.outputs[0])]
+    notes = [
+        (x, f"{n} of the {len(x.sums)} after {x.name}") for x in relus if (n := _count_dead(x))
+    ]
+    if notes:
+        problem = (
+            f"ReLU units are dead: {_each_once(notes)} give 0 for every sample here, so their "
+            "weights get no gradient and cannot recover."
+        )
+        advice = "Start again from random weights and small biases, with a lower learning rate, or use leaky_relu."
+        yield Finding("dead-units", problem, advice, notes[0][0].node)
+
+
+def _gradient_flow(layers: list[Layer]) -> Iterator[Finding]:
+    # A shared weight learns from its best use, and side branches may rightly get little.
+    levels: dict[int, tuple[float, Layer]] = {}
+    first_use: dict[object, int] = {}
+    for layer in layers:
+        depth = first_use.setdefault(layer.node, layer.depth)
+        size = float(np.hypot.reduce(layer.deltas, axis=None, dtype=float))
+        if size > levels.get(depth, (0,))[0]:
+            levels[depth] = size, layer
+    if len(levels) < 2:
+        return
+    *earlier, (last, output) = [levels[depth] for depth in sorted(levels)]
+    shown = earlier[:: math.ceil(len(earlier) / 5)]
+    sizes = ", ".join(f"{size:.1e} at {x.name}" for size, x in [*shown, (last, output)])
+    (least, weakest), (most, strongest) = (pick(earlier, key=lambda x: x[0]) for pick in (min, max))
+    if least < _VANISHING * last:
+        problem = (
+            f"Gradients vanish on the way back: at {weakest.name} they are {least / last:.0e} "
+            f"times those at {output.name}, so the early layers hardly learn. Their norms: {sizes}."
+        )
+        advice = f"Use relu or tanh rather than sigmoid, weights {_INITIALISE}, fewer layers, or skip connections."
+        yield Finding("vanishing-gradient", problem, advice, weakest.node)
+    if most > _EXPLODING * last:
+        problem = (
+            f"Gradients explode on the way back: at {strongest.name} they are {most / last:.0e} "
+            f"times those at {output.name}, so no learning rate suits both. Their norms: {sizes}."
+        )
+        advice = f"Start from smaller weights, {_INITIALISE}, or use tx.optim.clip_grad_norm."
+        yield Finding("exploding-gradient", problem, advice, strongest.node)
