@@ -150,10 +150,10 @@ def _logaddexp(lowering: _Lowering, x: Any, y: Any) -> Any:
 
 
 def _position(extreme: Op) -> Callable[..., Any]:
-    def first_match(lowering: _Lowering, x: Any, axis: int) -> Any:
+    def first_match(lowering: _Lowering, x: Any, axis: int, keepdims: bool) -> Any:
         n, best = x.shape[axis], extreme(x, axis=(axis,), keepdims=True)
         positions = np.arange(n).reshape(n, *[1] * (x.ndim - axis - 1))
-        return np.where((x == best) | (x != x), positions, n).min(axis)
+        return np.where((x == best) | (x != x), positions, n).min(axis, keepdims=keepdims)
 
     return first_match
 

@@ -1,0 +1,118 @@
+"""Training steps against the peers, each side in its own process.
+
+python -m tests.benchmarks.steps [--only scan call eager] [--chart FILE] [WORKLOAD ...]
+
+A workload named `random7` is an MLP whose sizes are drawn with seed 7.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+
+import numpy as np
+
+from .workloads import WORKLOADS, workload
+
+PEERS = {"scan": ["jax"], "call": ["jax", "torch"], "eager": ["torch", "mygrad", "autograd"]}
+# No second derivatives in MyGrad or through torch.compile, and no convolution in autograd.
+CANNOT = {("mygrad", "eager", "ode"), ("torch", "call", "ode"), ("autograd", "eager", "cnn")}
+TITLES = {
+    "scan": ".scan",
+    "call": "one compiled call",
+    "eager": "eager",
+    "first": "first compiled step",
+}
+
+
+def in_own_process(module, *args):
+    command = [sys.executable, "-m", f"{__package__}.{module}", *args]
+    return json.loads(
+        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
+    )
+
+
+def compare(name, interface, skipped):
+    ours = in_own_process("measure", "ours", interface, name)
+    peers = {
+        peer: in_own_process("measure", f"with_{peer}", interface, name)
+        for peer in PEERS[interface]
+        if (peer, interface, name) not in CANNOT and f"{peer}.{interface}" not in skipped
+    }
+    for peer, theirs in peers.items():
+        np.testing.assert_allclose(
+            ours["losses"], theirs["losses"], 2e-3, err_msg=f"{name}, {peer}"
+        )
+    return ours, peers
+
+
+def cell(ours, peers, measure, unit):
+    best = min(peers, key=lambda peer: peers[peer][measure])
+    ratio, (mine, theirs) = (
+        peers[best][measure] / ours[measure],
+        (float(f"{x[measure] * unit:.3g}") for x in (ours, peers[best])),
+    )
+    return ratio, f"**{ratio:.1f}x** ({mine:,g}; {best} {theirs:,g})"
+
+
+def row(name, interfaces, skipped):
+    """The ratio and the text of each column."""
+    results = {interface: compare(name, interface, skipped) for interface in interfaces}
+    cells = {interface: cell(*pair, "step", 1e6) for interface, pair in results.items()}
+    if "call" in results:
+        ours, peers = results["call"]
+        cells["first"] = cell(ours, {"jax": peers["jax"]}, "first", 1e3)
+    heavy = {
+        peer: x
+        for _, peers in results.values()
+        for peer, x in peers.items()
+        if peer in ("jax", "torch")
+    }
+    cells["memory"] = cell(
+        max((ours for ours, _ in results.values()), key=lambda x: x["memory"]), heavy, "memory", 1
+    )
+    return cells
+
+
+def chart(table, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    for ax, (column, title) in zip(figure.subplots(1, 4, sharey=True), TITLES.items(), strict=True):
+        ratios = np.array([cells[column][0] for cells in table.values()])
+        bars = ax.barh(
+            list(table), ratios - 1, left=1, color=np.where(ratios < 1, "#D55E00", "#0072B2")
+        )
+        ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=2, fontsize=8)
+        ax.axvline(1, color="black", linewidth=0.8)
+        ax.set(title=title, xscale="log", xlim=(0.2, 40), ylim=(len(table) - 0.4, -0.6))
+        ax.set_xticks([0.5, 1, 2, 5, 10], ["½", "1", "2", "5", "10"])
+        ax.minorticks_off()
+        ax.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("times as fast as the fastest peer", fontsize=10)
+    figure.savefig(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("--only", nargs="+", default=list(PEERS), choices=PEERS)
+    parser.add_argument(
+        "--skip", nargs="+", default=[], help="such as torch.call, which compiles slowly"
+    )
+    parser.add_argument("--chart")
+    options, table = parser.parse_args(), {}
+    for name in options.workloads:
+        table[name] = cells = row(name, options.only, options.skip)
+        if len(table) == 1:
+            print(
+                f"| | {' | '.join(TITLES.get(column, column) for column in cells)} |\n{'|---' * (len(cells) + 1)}|"
+            )
+        label = f"{name} {workload(name).layers[0]}" if name.startswith("random") else name
+        print(f"| {label} | {' | '.join(text for _, text in cells.values())} |", flush=True)
+    if options.chart:
+        chart(table, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""Compiled against eager, on random programs over the whole op table.
+
+A random program may amplify rounding without limit, as floor(x * 3) or 1 / (x - y) do. So the
+eager side also runs with every rounding disturbed, and an entry may be off by as much as that
+moves it. For a long run: pytest tests/compiler --hypothesis-profile=long
+"""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tinygrad_xor as tx
+from tests.compiler.support import WAYS, compile_for
+from tests.op_table import ROWS
+from tinygrad_xor.autograd.mode import Watcher, using
+from tinygrad_xor.autograd.trees import flatten
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+# Their operands must stay as drawn, to be valid.
+OWN_OPERANDS = {"solve", "inv", "log_abs_det", "det_sign", "sigmoid_cross_entropy"}
+EXACT = {
+    "identity", "detach", "negative", "absolute", "sign", "floor", "ceil", "rint", "relu", "where",
+    "max", "min", "maximum", "minimum", "reshape", "transpose", "broadcast_to", "concatenate",
+    "windows", "getitem", "setitem", "one_hot", "uniform",
+}  # fmt: skip
+LEFT_TO_NUMPY = {"solve", "inv", "log_abs_det", "det_sign", "cumsum", "argsort", "setitem", "floor_divide", "remainder", "right_shift"}  # fmt: skip
+
+
+class Disturber(Watcher):
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def apply(self, run, op, operands, options):
+        result = run(op, operands, options)
+        x = result._value
+        if x.dtype.kind == "f" and op.name not in EXACT:
+            info = np.finfo(x.dtype)
+            x = np.where(
+                abs(x) < info.tiny, 0, x * (1 + info.eps * self.rng.integers(-3, 4, x.shape))
+            )
+            result._value = x.astype(result.dtype)
+            result.saved = (result._value, *result.saved[1:]) if result.saved else ()
+        return result
+
+
+def resized(x, shape):
+    size = math.prod(shape)
+    return np.tile(x.ravel(), -(-size // x.size))[:size].reshape(shape)
+
+
+def random_function(r, dtype):
+    plan = []
+    for _ in range(r.randint(2, 10)):
+        row = ROWS[r.choice(sorted(ROWS))]
+        plan.append((row, *row.draw(r, dtype), [r.random() for _ in range(4)]))
+
+    def forward(*values):
+        values = list(values)
+        for row, drawn, options, choices in plan:
+            operands = []
+            for array, choice in zip(drawn, choices, strict=False):
+                earlier = values[int(math.sqrt(choice) * len(values))]  # mostly a recent one
+                if row.name in OWN_OPERANDS or (array.dtype.kind != "f" and not row.domains):
+                    operands.append(tx.Tensor(array))
+                    continue
+                shape = array.shape
+                if row.domains:  # as long as the inputs, or broadcast along an axis of them
+                    shape = [
+                        1 if n == 1 else m
+                        for n, m in zip(shape[::-1], values[0].shape[::-1], strict=False)
+                    ][::-1]
+                operand = earlier if earlier.shape == tuple(shape) else resized(earlier, shape)
+                operands.append(
+                    operand if array.dtype.kind == "f" else (operand > 0).astype(array.dtype)
+                )
+            result = row.op(*operands, **options)
+            values.append(result if result.dtype.kind == "f" else result.astype(dtype))
+        return values
+
+    return forward
+
+
+def random_step(seed, dtype, shape):
+    """Forward, backward and an update of state, with every intermediate value returned."""
+    forward = random_function(random.Random(seed), dtype)
+    w = tx.nn.Parameter(np.random.default_rng(seed).normal(size=shape), dtype=dtype)
+
+    def step(x):
+        w.grad = None
+        values = forward(w, x)
+        sum(value.sum() * (i + 1) for i, value in enumerate(values)).backward()
+        with tx.no_grad():
+            w.assign(w - np.where(abs(w.grad) < 10, w.grad, 0) / 64)
+        return [value.detach() for value in values], w.grad
+
+    return step, w
+
+
+def assert_within_rounding(got, want, disturbed):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    got, want, disturbed = got.numpy(), want.numpy(), np.array([x.numpy() for x in disturbed])
+    is_equal = (disturbed == want) | (np.isnan(disturbed) & np.isnan(want))
+    drift = np.nan_to_num(
+        np.where(is_equal, 0, abs(disturbed - want)), nan=np.inf, posinf=np.inf
+    ).max()
+    scale = abs(want[np.isfinite(want)]).max(initial=1)
+    if drift < np.inf:
+        allowed = 10 * float(drift) + 500 * float(np.finfo(want.dtype).eps) * float(scale)
+        np.testing.assert_allclose(got, want, rtol=0, atol=allowed)
+
+
+@settings(max_examples=4 * settings().max_examples)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([np.float32, np.float64]),
+    st.lists(st.sampled_from([1, 2, 3, 7, 16, 19]), max_size=3).map(tuple),
+    st.sampled_from(WAYS),
+    st.booleans(),
+)
+def test_random_programs(seed, dtype, shape, way, has_extremes):
+    (step, w), (twin, twin_w) = random_step(seed, dtype, shape), random_step(seed, dtype, shape)
+    compiled, rng = compile_for(twin, way), np.random.default_rng(seed)
+    for call in range(3):
+        x = rng.normal(size=(*shape[::-1], 2)).astype(dtype)[..., 0].T  # strided
+        if has_extremes and call:
+            np.copyto(
+                x, rng.choice([np.nan, np.inf, -np.inf, 0], shape), where=rng.random(shape) < 0.2
+            )
+        start, runs = twin_w.numpy(), []
+        for watcher in (*map(Disturber, range(6)), None):
+            w.data = start
+            with using(watcher=watcher):
+                runs.append(flatten([step(tx.Tensor(x)), w.detach()])[0])
+        for got, *disturbed, want in zip(flatten([compiled(x), twin_w])[0], *runs, strict=True):
+            assert_within_rounding(got, want, disturbed)
+    assert compiled.traces == 1
+
+
+@pytest.mark.parametrize("name", sorted(ROWS))
+def test_which_ops_are_native(name):
+    operands, options = ROWS[name].draw(random.Random(1), np.float32)
+    compiled = tx.compile(lambda *args: ROWS[name].op(*args, **options))
+    compiled(*operands)
+    assert ("Nothing is left to NumPy" in compiled.report()) == (name not in LEFT_TO_NUMPY)
