@@ -87,8 +87,9 @@ class Batches:
         self.shuffle = shuffle and not self.is_whole
         self.full, rest = divmod(rows, self.size)
         self.rest = 0 if drop_last else rest
-        self.sizes = np.full(self.full + bool(self.rest), self.size)
-        self.sizes[self.full :] = self.rest
+        self.count = self.full + bool(self.rest)
+        sizes = np.append(np.full(self.full, self.size), self.rest)[: self.count]
+        self.shares = sizes / sizes.sum()
 
     def upcoming(self, epochs: int) -> list[np.ndarray]:
         """The next epochs' steps, as tables with one row of indices for each step."""
@@ -104,6 +105,6 @@ class Batches:
         return [t for row in orders for t in (row[:cut].reshape(-1, self.size), row[None, cut:])]
 
     def advance(self, epochs: int) -> None:
-        """Count only finished epochs, so that how many were shuffled at once makes no difference."""
+        """Only finished epochs count, however many were shuffled at once."""
         if self.shuffle:
             skip(generator.shuffles, epochs * self.rows)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Tensor, as_tensor, no_grad
+from ..autograd.random import preserved_random_state
 from ..autograd.state import load_state, snapshot
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..nn import Module
@@ -70,7 +71,10 @@ class Evaluation:
         self._parts = [(steps.x, steps.y, named)] if named else []
         if validation is not None:
             scores = {f"val_{name}": f for name, f in ({"loss": steps.loss_fn} | named).items()}
-            self._parts.append((*self._checked(validation), scores))
+            x, y = self._checked(validation)
+            self._parts.append((x, y, scores))
+            with no_grad(), preserved_random_state():  # a misfit shows now, before any training
+                steps.loss_fn(predict(steps.model, steps.forward, x[:2]), y[:2])
         self.names = [name for *_, scores in self._parts for name in scores]
 
     def _checked(self, validation: Any) -> tuple[Tensor, Tensor]:
@@ -100,6 +104,7 @@ class EarlyStopping:
         self._patience, self._min_delta = patience, min_delta
         self._curve = "val_loss" if validated else "loss"
         self._lowest, self._seen, self._best_epoch = math.inf, 0, 0
+        self.epochs_left = patience  # how many more will run even if none of them is better
         self._live: dict[str, Any] = {}
         if validated and isinstance(steps.model, Module):
             self._live = steps.model.named_state()
@@ -107,15 +112,12 @@ class EarlyStopping:
             self._live = {str(i): leaf for i, leaf in enumerate(steps.optimizer.parameters())}
         self.best = snapshot(self._live)
 
-    @property
-    def epochs_left(self) -> int:
-        """How many more epochs will run even if none of them is better."""
-        return self._patience - (self._seen - self._best_epoch)
-
     def catch_up(self, history: History) -> None:
         for loss in history.curves[self._curve][self._seen :]:
             self._seen += 1
-            if loss < self._lowest - self._min_delta:
+            is_progress = loss < self._lowest - self._min_delta
+            self.epochs_left = self._patience if is_progress else self.epochs_left - 1
+            if loss < self._lowest:
                 self._lowest, self._best_epoch = loss, self._seen
         history.best_epoch = self._best_epoch or None
         history.stopped_early = self.epochs_left <= 0

@@ -48,6 +48,14 @@ class History(Mapping[str, np.ndarray]):
         """Each epoch's batch losses, averaged by the batches' sizes."""
         return self["loss"]
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"names": list(self), "curves": np.array(list(self.values())), "steps": self.steps}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        pairs = zip(state["names"], state["curves"], strict=True)
+        self.curves = {name: array("d", curve) for name, curve in pairs}
+        self.steps = int(state["steps"])
+
     def latest(self) -> str:
         return ", ".join(f"{name}={curve[-1]:.4g}" for name, curve in self.curves.items() if curve)
 

@@ -3,19 +3,23 @@
 import numbers
 import os
 import time
+from array import array
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..compiler.interrupts import held_interrupts
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import ArgumentError, UnsupportedError, whole_number
+from ..nn import Module
 from ..optim import Optimizer, Schedule
+from .checkpoints import load, save
 from .data import Batches, switched
 from .evaluation import EarlyStopping, Evaluation
+from .files import CheckpointError, checked_path
 from .history import History
 from .progress import Progress
-from .steps import NOT_FINITE, NonFiniteLoss, Steps
+from .steps import NonFiniteLoss, Steps
 
 _INDICES_AT_ONCE = 2**16  # so that more epochs take no more memory
 _PIECE = 0.1  # seconds between looks at Ctrl-C and at the progress bar
@@ -85,14 +89,13 @@ def _check_roles(model: Any, loss_fn: Any, optimizer: Any) -> None:
         raise UnsupportedError(f"The model is a Module or a function of x, not {model!r:.60}.")
     if not callable(loss_fn):
         raise UnsupportedError(
-            f"loss_fn is a function of (prediction, target) such as tx.mse_loss, not {loss_fn!r:.60}."
+            f"loss_fn is a function of (prediction, target), like tx.mse_loss, not {loss_fn!r:.60}"
         )
 
 
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ArgumentError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
+def check_not_negative(value: Any, name: str) -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < np.inf):
+        raise ArgumentError(f"{name} must be a number from 0 up, not {value!r}.")
 
 
 class Run:
@@ -126,17 +129,41 @@ class Run:
         self._pace = 1  # steps that take about one piece of time
 
     def stop_early(self, patience: int, min_delta: float) -> None:
-        if not (isinstance(min_delta, numbers.Real) and min_delta >= 0):
-            raise ArgumentError(f"min_delta must be a number from 0 up, not {min_delta!r}.")
+        check_not_negative(min_delta, "min_delta")
         patience, validated = whole_number(patience, "patience"), "val_loss" in self.history
         self._stopping = EarlyStopping(self.steps, patience, min_delta, validated)
 
     def write_checkpoints(self, path: Any, every: int, resume: bool) -> None:
-        raise NotImplementedError
+        if path is None:
+            raise ArgumentError("resume=True needs the file to resume from: checkpoint=path.")
+        self._checkpoint_every = whole_number(every, "checkpoint_every")
+        self._checkpoint = checked_path(path)  # now, and not after hours of training
+        if resume and self._checkpoint.exists():
+            saved = load({"history": History()}, path)["history"]
+            if list(saved) != list(self.history):
+                raise CheckpointError(
+                    f"The run in {str(path)!r} measured {list(saved)}, and this one measures "
+                    f"{list(self.history)}. Resume with the same validation and metrics."
+                )
+            load(self._state(), path)
+            if self._stopping:
+                self._stopping.catch_up(self.history)
+
+    def _state(self) -> dict[str, Any]:
+        model, optimizer = self.steps.model, self.steps.optimizer
+        state = {
+            "model": model if isinstance(model, Module) else optimizer.parameters(),
+            "optimizer": optimizer,
+            "schedule": self.schedule,
+            "history": self.history,
+            "epoch": self.history.epochs,
+            "best": (self._stopping and self._stopping.best) or None,
+        }
+        return {name: entry for name, entry in state.items() if entry is not None}
 
     def train(self, epochs: int, progress: bool | None = False) -> History:
         epochs, history = whole_number(epochs, "epochs", least=0), self.history
-        bar = Progress(progress, epochs * len(self.batches.sizes))
+        bar = Progress(progress, epochs * self.batches.count)
         try:
             with switched(self.steps.model, training=True), held_interrupts() as pressed:
                 while history.epochs < epochs and not (pressed or history.stopped_early):
@@ -162,7 +189,7 @@ class Run:
         if self.schedule or self.evaluation.names:
             return 1
         done, indices = self.history.epochs, 1 if self.batches.is_whole else self.batches.rows
-        limits = [epochs - done, _INDICES_AT_ONCE // indices, self._pace // len(self.batches.sizes)]
+        limits = [epochs - done, _INDICES_AT_ONCE // indices, self._pace // self.batches.count]
         if self._stopping:
             limits.append(self._stopping.epochs_left)
         if self._checkpoint is not None:
@@ -170,64 +197,48 @@ class Run:
         return max(min(limits), 1)
 
     def _run_epochs(self, count: int, pressed: list[int], bar: Progress) -> None:
-        losses: list[np.ndarray] = []
+        history, losses, before = self.history, array("d"), self.history.steps
         try:
             for table in self.batches.upcoming(count):
                 while len(table) and not pressed:
                     piece, table = table[: self._pace], table[self._pace :]
-                    self._run_piece(piece, losses)
-                    bar.show(self.history)
+                    began = time.perf_counter()
+                    self.steps.take(piece, self.batches, losses)
+                    if piece.shape[1] != self.batches.rest:  # a short batch would flatter the pace
+                        seconds = max(time.perf_counter() - began, 1e-9)
+                        self._pace = max(1, int(len(piece) / seconds * _PIECE))
+                    history.steps = before + len(losses)
+                    bar.show(history)
+        except NonFiniteLoss as error:
+            step = before + len(losses)
+            error.args = (
+                f"{error} at step {step + 1}, in epoch {step // self.batches.count + 1}. "
+                f"{self.steps.advice(error.rows)} To find the op where it starts, call "
+                "tx.diagnose(loss_fn(model(x[rows]), y[rows])) with this error's .rows.",
+            )
+            raise
         finally:
-            self._record(np.concatenate([[], *losses]))
-
-    def _run_piece(self, table: np.ndarray, losses: list[np.ndarray]) -> None:
-        began, new = time.perf_counter(), []  # type: ignore[var-annotated]
-        try:
-            self.steps.take(table, self.batches.is_whole, new)
-        except ArgumentError as error:
-            if not str(error).startswith(NOT_FINITE):
-                raise
-            raise self._non_finite(str(error), table, sum(map(len, new))) from None
-        finally:
-            self.history.steps += sum(map(len, new))
-            losses += [np.concatenate(new)] if new else []
-        if table.shape[1] != self.batches.rest:  # a short batch would flatter the pace
-            rate = len(table) / max(time.perf_counter() - began, 1e-9)
-            self._pace = max(1, int(rate * _PIECE))
-
-    def _non_finite(self, what: str, table: np.ndarray, taken: int) -> NonFiniteLoss:
-        steps, batches = self.steps, self.batches
-        step, rows = self.history.steps + taken, table[taken]
-        rows = np.arange(batches.rows) if batches.is_whole else rows.copy()
-        advice = "Try a lower learning rate, or standardise the features."
-        for name, data in ("y", steps.y), ("x", steps.x):
-            is_bad = ~np.isfinite(data[rows].numpy().reshape(len(rows), -1)).all(axis=1)
-            if is_bad.any():
-                advice = f"Row {rows[is_bad][0]} of {name} holds a NaN or an infinity: clean it."
-        error = NonFiniteLoss(
-            f"{what} at step {step + 1}, in epoch {step // len(batches.sizes) + 1}. {advice} "
-            "To find the op where it starts, call tx.diagnose(loss_fn(model(x[rows]), y[rows])) "
-            "with this error's .rows."
-        )
-        error.rows = rows
-        return error
+            history.steps = before + len(losses)
+            self._record(np.array(losses))
 
     def _record(self, losses: np.ndarray) -> None:
         """Close the epochs that these steps have finished."""
-        sizes = self.batches.sizes
-        count = len(losses) // len(sizes)
+        count = len(losses) // self.batches.count
         if not count:
             return
+        scores = self.evaluation.measure() if self.evaluation.names else {}
         self.batches.advance(count)
-        by_epoch = losses[: count * len(sizes)].reshape(count, -1)
-        self.history.extend("loss", (by_epoch * (sizes / sizes.sum())).sum(axis=1))
-        if self.evaluation.names:
-            for name, value in self.evaluation.measure().items():
-                self.history.extend(name, value)
+        by_epoch = losses[: count * self.batches.count].reshape(count, -1)
+        self.history.extend("loss", (by_epoch * self.batches.shares).sum(axis=1))
+        for name, score in scores.items():
+            self.history.extend(name, score)
         if self.schedule:
             self.schedule.step()
         if self._stopping:
             self._stopping.catch_up(self.history)
 
     def _save_if_due(self, epochs: int) -> None:
-        pass
+        done = self.history.epochs
+        is_due = done % self._checkpoint_every == 0 or done == epochs or self.history.stopped_early
+        if self._checkpoint is not None and is_due:
+            save(self._state(), self._checkpoint)

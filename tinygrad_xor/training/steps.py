@@ -1,6 +1,7 @@
 """The training step, run compiled where it can be and eagerly where it cannot."""
 
 import warnings
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +16,10 @@ from ..errors import ArgumentError, CompileError, Error
 from ..nn import Module
 from ..ops.op import quiet, require
 from ..optim import Optimizer
-from .data import accepts, paired, row_by_row
+from .data import Batches, accepts, paired, row_by_row
 
-NOT_FINITE = "The loss became"
+_NOT_FINITE = "The loss became"
+_RARE = 16  # a short batch that comes once in this many steps is not worth native code of its own
 
 
 class NonFiniteLoss(Error, FloatingPointError):
@@ -39,19 +41,19 @@ class Steps:
         compiled: bool = True,
     ) -> None:
         self.model, self.loss_fn, self.optimizer = model, loss_fn, optimizer
-        self.compiled = compiled
-        own = model.parameters() if isinstance(model, Module) else []
-        self.dtype = as_tensor((own or optimizer.parameters())[0]).dtype
+        self.compiled = bool(compiled)
+        leaves = (model.parameters() if isinstance(model, Module) else []) + optimizer.parameters()
+        self.dtype = as_tensor(leaves[0]).dtype
         self.x, self.y = paired(x, y, self.dtype, "features and targets")
         self.forward = model
-        if any(isinstance(leaf, Value) for leaf in own + optimizer.parameters()):
+        if any(isinstance(leaf, Value) for leaf in leaves):
             if accepts(model, self.x[0].tolist()):
                 self.forward = row_by_row(model)
             self._fall_back("A model of Values cannot be compiled. Tensors are much faster.")
         # Only the model can tell whether integers are quantities, or indices into a table.
         elif self.x.dtype.kind != "f" and accepts(model, self.x[:2].astype(self.dtype)):
             self.x = self.x.astype(self.dtype)
-        self._programs: dict[tuple[int, bool], Any] = {}  # by batch size
+        self._programs: dict[tuple[int, bool], Any] = {}
 
     def _fall_back(self, reason: str) -> None:
         if self.compiled:
@@ -68,7 +70,7 @@ class Steps:
             features, targets = (x, y) if is_whole else (x[rows], y[rows])
             loss = as_tensor(loss_fn(forward(features), targets))
             value = loss.detach()
-            require(np.isfinite(value), value, message=NOT_FINITE + " {}")
+            require(np.isfinite(value), value, message=_NOT_FINITE + " {}")
             loss.backward()
             if not any(map(has_grad, optimizer.parameters())):
                 raise ArgumentError(
@@ -80,30 +82,45 @@ class Steps:
 
         return step
 
-    def take(self, table: np.ndarray, is_whole: bool, losses: list[np.ndarray]) -> None:
-        """One step for each row of indices. `losses` gains one number for each that succeeds."""
-        if self.compiled:
-            key = table.shape[1], is_whole
-            if key not in self._programs:
-                self._programs[key] = compile(self._step(is_whole))
-            try:
-                losses.append(self._programs[key].scan(table).numpy().ravel())
-                return
-            except Exception as error:
-                if taken := error.step:  # type: ignore[attr-defined]
-                    results = getattr(error, "results", None)
-                    losses.append(np.full(taken, np.nan) if results is None else results.numpy())
+    def take(self, table: np.ndarray, batches: Batches, losses: "array[float]") -> None:
+        """One step for each row of indices. `losses` gains a number for each that succeeds."""
+        start = len(losses)
+        try:
+            if self.compiled:
+                self._take_compiled(table, batches, losses)
+            if not self.compiled:
+                self._take_eagerly(table[len(losses) - start :], batches, losses)
+        except ArgumentError as error:
+            if not str(error).startswith(_NOT_FINITE):
+                raise
+            failure = NonFiniteLoss(str(error))
+            rows = table[len(losses) - start]
+            failure.rows = np.arange(batches.rows) if batches.is_whole else rows.copy()
+            raise failure from None
+
+    def _take_compiled(self, table: np.ndarray, batches: Batches, losses: "array[float]") -> None:
+        key = table.shape[1], batches.is_whole
+        if key not in self._programs:
+            is_rare = table.shape[1] == batches.rest and batches.full >= _RARE
+            backend = "numpy" if is_rare else "native"
+            self._programs[key] = compile(self._step(batches.is_whole), backend=backend)
+        program, results = self._programs[key], None
+        try:
+            results = program.scan(table) if len(table) > 1 else program(table[0])
+        except Exception as error:
+            results = getattr(error, "results", None)
+            if len(table) > 1:
                 error.__notes__.pop()  # scan's count of steps, which is not the run's
-                if not isinstance(error, CompileError):
-                    raise
-                self._fall_back(str(error))
-                table = table[taken:]
-        self._take_eagerly(table, self._step(is_whole), losses)
+            if not isinstance(error, CompileError):
+                raise
+            self._fall_back(str(error))
+        finally:
+            if results is not None:
+                losses.frombytes(results.numpy().astype(float).tobytes())
 
     @quiet
-    def _take_eagerly(
-        self, table: np.ndarray, step: Callable[[Any], Tensor], losses: list[np.ndarray]
-    ) -> None:
+    def _take_eagerly(self, table: np.ndarray, batches: Batches, losses: "array[float]") -> None:
+        step = self._step(batches.is_whole)
         # A forward pass moves running statistics and the generator, even if its step then fails.
         state = self.model.named_state() if isinstance(self.model, Module) else {}
         moving = {name: leaf for name, leaf in state.items() if not leaf.requires_grad}
@@ -111,7 +128,17 @@ class Steps:
         for rows in table:
             before = snapshot(moving)
             try:
-                losses.append(step(rows).numpy().ravel())
+                losses.append(step(rows).item())
             except Exception:
                 load_state(moving, before)
                 raise
+
+    def advice(self, rows: np.ndarray) -> str:
+        """The likeliest cure for a non-finite loss on these rows."""
+        for name, data in ("x", self.x), ("y", self.y):
+            is_bad = ~np.isfinite(data[rows].numpy().reshape(len(rows), -1)).all(axis=1)
+            if is_bad.any():
+                return f"Row {rows[is_bad][0]} of {name} holds a NaN or an infinity: clean it."
+        if any(np.isnan(as_tensor(leaf).numpy()).any() for leaf in self.optimizer.parameters()):
+            return "The weights hold NaN, so an earlier gradient did: look for a sqrt or log of 0."
+        return "Try a lower learning rate, or standardise the features."
