@@ -73,6 +73,7 @@ ROWS = [
     "np.array_equal(v, w)", "np.array_equal(v, [*v])", "np.copy(a=v)", "A.copy()",
     "np.astype(A, np.float64)", "A.astype(float)", "(A * 9).astype(int)", "A.astype('bool')",
     "np.zeros_like(A)", "np.ones_like(a=A, dtype=int)", "np.full_like(A, 2, shape=4)",
+    "np.iscomplexobj(A)",
     "np.empty_like(A).shape", "np.shape(A)", "np.ndim(s)", "np.size(A)", "np.size(A, 1)",
     "np.result_type(A, np.float32) == A.dtype", "T.shape, T.ndim, T.size, len(T)",
     # Reductions

@@ -37,7 +37,8 @@ def test_float32_stays_float32():
     loss.backward()
     assert (x.grad.tolist(), x.grad.dtype, loss.dtype) == ([1, 5], np.float32, np.float32)
     (x * np.ones(2)).sum().backward()
-    assert x.grad.dtype == np.float32
+    loss += np.float64(1)
+    assert x.grad.dtype == loss.dtype == np.float32
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,8 @@ REFUSALS = [
     (lambda w: set_item(zeros(3), 0, w[0]), "np.where"),
     (lambda w: set_item(w, 0, 1), "no_grad"),
     (lambda w: set_item(zeros(2, 2)[0], 0, 1), r"t\[i, j\]"),
+    (lambda w: set_item(w[:2].data, 0, 1), "cut from another"),
+    (lambda w: tx.nn.init.zeros_(w.data[:2]), "cut from another"),
     (lambda w: add_in_place(w, 1), "no_grad"),
     (lambda w: add_in_place(tx.Tensor([1]), 0.5), "truncated"),
     (lambda w: setattr(w, "data", [1, 2]), r"\(3,\), not \(2,\)"),
@@ -151,6 +154,7 @@ REFUSALS = [
     (lambda w: tx.cross_entropy(w, 0, np.ones(3)), "reduction"),
     (lambda w: tx.cross_entropy(w, 0, label_smoothing=2), "label_smoothing"),
     (lambda w: tx.dropout(w, 1.5), "1.5"),
+    (lambda w: tx.rand(2.5), "2.5"),
     (lambda w: tx.manual_seed(-1), "-1"),
 ]
 

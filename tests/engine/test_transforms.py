@@ -126,7 +126,8 @@ def test_transforms_compile(backend):
 
     compiled = tx.compile(everything, backend=backend)
     for x in np.random.default_rng(0).normal(size=(2, 3)):
-        expected = scipy.optimize.rosen_der(x), *(H := scipy.optimize.rosen_hess(x),), H @ x
+        H = scipy.optimize.rosen_hess(x)
+        expected = scipy.optimize.rosen_der(x), H, H @ x
         for found, wanted in zip(compiled(x), expected, strict=True):
             close(found.numpy(), wanted, rtol=1e-12)
         close(tx.grad(tx.compile(rosenbrock, backend=backend))(x), expected[0], rtol=1e-12)
@@ -221,3 +222,9 @@ def test_a_primitive_may_reuse_its_buffer():
     buffer = np.zeros(2)
     exp = tx.primitive(lambda x: np.exp(x, out=buffer), lambda g, out, x: g * out)
     close(tx.grad(lambda x: np.sum(exp(x) + exp(0 * x)))(np.ones(2)), math.e)
+
+
+def test_a_primitive_that_writes_in_its_argument_leaves_the_tensor_alone():
+    double = tx.primitive(lambda x: np.add(x, x, out=x), lambda g, out, x: 2 * g)
+    x = tx.nn.Parameter([1, 2])
+    assert (double(x).tolist(), x.tolist()) == ([2, 4], [1, 2])

@@ -67,8 +67,9 @@ def test_assignment_drops_nothing_from_the_state():
     assert model.state_dict()["mean"].tolist() == [1, 1]
     with pytest.raises(tx.Error, match="buffer"):
         model.mean = model.mean * model.scale
-    with pytest.raises(tx.Error, match=r"scale\.data ="):
-        model.scale = np.ones(())
+    for numbers in np.ones(()), model.scale - 0.1:
+        with pytest.raises(tx.Error, match=r"scale\.data ="):
+            model.scale = numbers
 
 
 def test_freezing_and_repr():
@@ -76,7 +77,11 @@ def test_freezing_and_repr():
     model[0].requires_grad_(False)
     model(np.ones(2)).backward()
     assert [p.grad is None for p in model.parameters()] == [True, True, False, False]
-    assert repr(model).startswith("MLP(  # 13 parameters, 9 frozen\n  0: Linear(2, 3)")
+    assert repr(model).splitlines()[:3] == [
+        "MLP(  # 13 parameters, 9 frozen",
+        "  0: Linear(2, 3)  # 9 parameters, 9 frozen",
+        "  1: tanh",
+    ]
 
 
 def test_astype_keeps_the_same_parameters():
@@ -191,6 +196,8 @@ def test_initialisers_have_their_spread(fill, std):
         (lambda: nn.Embedding(3, 2)([1.0]), "integers"),
         (lambda: nn.LayerNorm(3)(np.ones((3, 2))), r"\(3, 2\)"),
         (lambda: nn.BatchNorm1d(2)(np.ones((1, 2))), "eval"),
+        (lambda: nn.Linear(1, 1).load_state_dict("file"), "tx.load"),
+        (lambda: nn.Softplus(0), "beta"),
         (lambda: nn.Dropout(2), "probability"),
         (lambda: nn.init.xavier_uniform_(nn.Parameter([1.0])), "bias"),
         (lambda: Neuron().requires_grad_(False), "cannot be frozen"),

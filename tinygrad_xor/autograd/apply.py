@@ -1,5 +1,6 @@
 """Run an op on Tensors, and record it in the graph."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -71,14 +72,14 @@ def run(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Tensor:
 
 
 def forward(op: Op, args: list[Array], settings: dict[str, Any]) -> np.ndarray:
+    if isinstance(op, Primitive):  # it may write in its arguments, or in its last result
+        return to_array(op.forward(*map(copy.copy, args), **settings))
     try:
         out = op.forward(*args, **settings)
     except (ValueError, IndexError, TypeError, OverflowError) as error:
-        if isinstance(error, Error) or isinstance(op, Primitive):
+        if isinstance(error, Error):
             raise
         raise refusal(op, args, error) from error
-    if isinstance(op, Primitive):  # it may hand back a buffer that it will use again
-        return to_array(out)
     return out if type(out) is np.ndarray else np.asarray(out)
 
 
@@ -88,7 +89,7 @@ def refusal(op: Op, args: list[Array], error: Exception) -> Error:
         return OutOfRangeError(f"Bad index into a Tensor of shape {np.shape(args[0])}: {error}.")
     if isinstance(error, np.linalg.LinAlgError):
         return ArgumentError(
-            f"{op.name} needs a square matrix of full rank, got {shapes}: {error}."
+            f"{op.name} needs a square matrix of full rank, not {shapes}. {error}."
         )
     if not isinstance(error, ValueError) or "Integers to negative" in str(error):
         dtypes = " and ".join(np.asarray(arg).dtype.name for arg in args)

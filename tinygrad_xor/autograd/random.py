@@ -5,14 +5,14 @@ import math
 import os
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentError, whole_number
+from ..errors import whole_number
 from ..ops import Array, Shape
 from ..ops import random as ops
 from .mode import no_grad
-from .numpy_api.table import integers
 from .state import load_state, snapshot
 from .tensor import Tensor
 
@@ -63,10 +63,8 @@ def preserved_random_state() -> Iterator[None]:
 
 
 def _shape(shape: tuple[int | Shape, ...]) -> Shape:
-    lengths = integers(shape[0] if len(shape) == 1 else shape)
-    if any(n < 0 for n in lengths):
-        raise ArgumentError(f"A shape has no negative lengths, unlike {lengths}.")
-    return lengths
+    lengths: Any = shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape
+    return tuple([whole_number(n, "A length", least=0) for n in lengths])
 
 
 def draw(counter: Tensor, shape: Shape) -> Tensor:
@@ -86,7 +84,7 @@ def rand(*shape: int | Shape) -> Tensor:
     >>> tx.rand(2, 3).shape
     (2, 3)
     """
-    return draw(generator.counter, _shape(shape))
+    return Tensor(draw(generator.counter, _shape(shape)))
 
 
 def randn(*shape: int | Shape) -> Tensor:
@@ -96,4 +94,4 @@ def randn(*shape: int | Shape) -> Tensor:
     True
     """
     radius = np.sqrt(-2 * np.log(1 - rand(*shape)))
-    return radius * np.cos(2 * math.pi * rand(*shape))
+    return Tensor(radius * np.cos(2 * math.pi * rand(*shape)))

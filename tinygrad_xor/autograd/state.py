@@ -25,6 +25,10 @@ def checked_state(
     live: Mapping[str, Any], given: Mapping[str, Any], strict: bool = True
 ) -> dict[str, Tensor]:
     """`given`, converted to fit `live`; or an error that names the key which does not."""
+    if not isinstance(given, Mapping):
+        raise ArgumentError(
+            f"A state is a dict, as from state_dict(), not {given!r:.60}. For a file, use tx.load."
+        )
     missing = [name for name in live if name not in given]
     unknown = [name for name in given if name not in live]
     if strict and (missing or unknown):

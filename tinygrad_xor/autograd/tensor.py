@@ -18,13 +18,17 @@ from .convert import holds_nodes, to_array, to_dtype
 from .mode import current, is_tracing, using
 from .node import NO_SETTINGS, Node, next_order
 from .numpy_api.selecting import split_key
+from .numpy_api.table import cast
 
 
 def _in_place(op: Op) -> Callable[[Any, Any], Any]:
     def update(self: "Tensor", other: Any) -> "Tensor":
         result = op(self, other)
         if result.requires_grad and not (self.requires_grad and self.is_leaf):
-            return result  # `h += x` inside a graph means `h = h + x`
+            # `h += x` inside a graph means `h = h + x`.
+            return cast(result, self.dtype) if self.dtype.kind == "f" else result
+        if self.op in _VIEWS:
+            self._forget()  # `t[i] += x` comes here, and then Python stores the result in `t`
         return self.assign(result)
 
     return update
@@ -152,6 +156,11 @@ class Tensor(ArrayMethods):
 
     def assign(self, values: Any) -> Self:
         """Replace the numbers, keeping the shape and dtype. All changes of state come here."""
+        if getattr(self, "owner", self).op in _VIEWS:
+            raise UnsupportedError(
+                "This Tensor was cut from another, which would not see the change. Index the "
+                "original once, as in t[i, j] = v, or change a .copy()."
+            )
         if current().grad and (self.requires_grad or getattr(values, "requires_grad", False)):
             raise GraphError(
                 "Changing a Tensor in place cannot be differentiated. Build a new one (with "
@@ -187,11 +196,6 @@ class Tensor(ArrayMethods):
         return arithmetic.astype(fitted, dtype=self.dtype)
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        if self.op in _VIEWS:
-            raise UnsupportedError(
-                "This Tensor was cut from another, which would not see the change. Index the "
-                "original once, as in t[i, j] = v, or change a .copy()."
-            )
         key, arrays = split_key(index)
         if not (current().grad and getattr(values, "requires_grad", False)):
             values = indexing.setitem(self, values, *arrays, key=key)

@@ -16,6 +16,7 @@ from ..ops.op import Primitive, quiet
 from .backward import ancestors, walk
 from .mode import current, is_tracing, using
 from .node import Node, next_order
+from .numpy_api.table import integers
 from .tensor import Tensor, as_float, pull_as_tensors, wrap
 from .trees import Structure, flatten, unflatten
 
@@ -108,9 +109,8 @@ class _Call:
         return lambda tangents: _pull_back(pulled, tangents, seeds, self._records(tangents))
 
     def export(self, structure: Structure, results: list[Any], as_tensors: bool = False) -> Any:
-        return unflatten(
-            structure, results if self.gives_tensors or as_tensors else map(_plain, results)
-        )
+        plain = not (self.gives_tensors or as_tensors)
+        return unflatten(structure, map(_plain, results) if plain else results)
 
     def value(self) -> Any:
         return self._value_of(self.out_structure, self.outputs)
@@ -154,7 +154,7 @@ def _like(given: Any, structure: Structure, models: list[Tensor], what: str) -> 
 def _call_with(
     fn: Function, argnums: Argnums, args: tuple[Any, ...], options: Any, has_aux: bool = False
 ) -> _Call:
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = integers(argnums)
     distinct = {i % len(args) for i in positions if -len(args) <= i < len(args)}
     if len(distinct) < len(positions):
         raise ArgumentError(
@@ -190,7 +190,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
         seed = wrap(np.ones_like(call.outputs[0]._value))
         gradients = call.export(call.structure, call.pull_back([seed]))
         value = (call.value(), call.aux_value()) if has_aux else call.value()
-        return value, gradients[0] if isinstance(argnums, int) else gradients
+        return value, gradients if np.iterable(argnums) else gradients[0]
 
     return both
 
@@ -281,9 +281,7 @@ def jacobian(fn: Function, argnums: Argnums = 0) -> Function:
         else:
             blocks = _blocks(call.pull_back, outputs, variables)
         trees = [call.export(call.structure, row) for row in blocks]
-        return unflatten(
-            call.out_structure, [t[0] if isinstance(argnums, int) else t for t in trees]
-        )
+        return unflatten(call.out_structure, [t if np.iterable(argnums) else t[0] for t in trees])
 
     return derivatives
 

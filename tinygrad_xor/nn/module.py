@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -40,15 +41,15 @@ def _is_parameter(member: Any) -> bool:
     return isinstance(member, Parameter) or is_trainable_leaf
 
 
-def _is_constant(member: Any) -> bool:
-    if isinstance(member, Tensor):
-        return not member.requires_grad and not isinstance(member, Parameter | Buffer)
-    return isinstance(member, np.ndarray)
+def _would_not_train(member: Any) -> bool:
+    if current().in_transform:  # a stand-in, to differentiate the module by
+        return False
+    return isinstance(member, Tensor | np.ndarray) and not _is_parameter(member)
 
 
 def _contents(name: str, member: Any) -> Iterator[tuple[str, Any]]:
-    """The modules and leaves in an attribute, which may be a nest of lists, tuples and dicts."""
-    if isinstance(member, Module | Node):
+    """The layers and leaves in an attribute, which may be a nest of lists, tuples and dicts."""
+    if isinstance(member, Module | Node | FunctionType | np.ufunc):
         yield name, member
     elif isinstance(member, np.ndarray) and member.dtype == object:
         yield from _contents(name, member.tolist())
@@ -92,9 +93,9 @@ class Module:
                     "it under tx.no_grad()."
                 )
             value = Buffer(value)
-        elif isinstance(old, Parameter) and _is_constant(value):
+        elif isinstance(old, Parameter) and _would_not_train(value):
             raise UnsupportedError(
-                f"{name} is a parameter, and plain numbers in its place would never train. "
+                f"{name} is a parameter, and other numbers in its place would never train. "
                 f"Write {name}.data = ... or {name} = tx.nn.Parameter(...)."
             )
         super().__setattr__(name, value)
@@ -203,11 +204,12 @@ class Module:
         count, frozen = sum(n for n, _ in sizes), sum(n for n, trains in sizes if not trains)
         note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
         note += f", {frozen:,} frozen" if frozen else ""
-        lines = [
-            f"{name}: {child._describe((self, *above))}"
-            for name, child in self._members()
-            if isinstance(child, Module) and all(child is not m for m in (self, *above))
-        ]
+        lines = []
+        for name, child in self._members():
+            if isinstance(child, Module) and all(child is not m for m in (self, *above)):
+                lines.append(f"{name}: {child._describe((self, *above))}")
+            elif isinstance(child, FunctionType | np.ufunc):
+                lines.append(f"{name}: {child.__name__}")
         head = f"{type(self).__name__}({self.extra_repr()}"
         if not lines:
             return f"{head}){note}"

@@ -67,6 +67,10 @@ class Softplus(Stateless):
 
     beta: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not self.beta:
+            raise ArgumentError("Softplus divides by beta, so it cannot be 0.")
+
     def forward(self, x: Any) -> Any:
         if self.beta == 1:
             return functions.softplus(x)

@@ -68,7 +68,7 @@ def _factors(a: Array, dtype: Any) -> Array:
 
 @implements(np.prod)
 def prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    """By multiplying halves. With no division, every derivative is right at a zero."""
+    """By multiplying neighbours. With no division, every derivative is right at a zero."""
     a = operand(a)
     axes = reduced_axes(axis, a.ndim)
     kept = [i for i in range(a.ndim) if i not in axes]
@@ -76,10 +76,9 @@ def prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
     rows = rows.reshape(math.prod(a.shape[i] for i in axes), *(a.shape[i] for i in kept))
     leftovers = []
     while len(rows) > 1:
-        half = len(rows) // 2
         leftovers += [rows[-1]] if len(rows) % 2 else []
-        rows = rows[:half] * rows[half : 2 * half]
-    out = math.prod(leftovers, start=rows[0]) if len(rows) else rows.sum(0, rows.dtype) + 1
+        rows = rows[:-1:2] * rows[1::2]
+    out = math.prod(leftovers[::-1], start=rows[0]) if len(rows) else rows.sum(0, rows.dtype) + 1
     return out.reshape([1 if i in axes else n for i, n in enumerate(a.shape)]) if keepdims else out
 
 
@@ -105,7 +104,8 @@ def std(
 ) -> Array:
     a = _real(a, dtype)
     deviations, freedom = _deviations(a, axis, ddof)
-    return cast(_reduce(reductions.norm, deviations, axis, keepdims) / math.sqrt(freedom), a.dtype)
+    spread = _reduce(reductions.norm, deviations / math.sqrt(freedom or 1), axis, keepdims)
+    return cast(spread if freedom else spread / 0.0, a.dtype)
 
 
 @implements(np.linalg.norm)
