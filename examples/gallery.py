@@ -70,6 +70,15 @@ def nan():
     return tx.draw(entropy, names=locals())
 
 
+def wrong_rule():
+    cube = tx.primitive(lambda x: x**3, lambda g, out, x: g * 2 * x**2, name="cube")
+    x = tx.Tensor([0.5, -1.0], requires_grad=True, label="x")
+    try:
+        tx.testing.check_gradients(lambda x: np.tanh(cube(2 * x)).sum(), x)
+    except tx.testing.GradientError as error:
+        return error.draw()
+
+
 def neurons():
     experiment = experiments.xnor()
     experiment.run(seed=0)
@@ -87,6 +96,7 @@ def main(folder, seeds=200):
         "modules_folded": modules(depth=1),
         "deep": deep(),
         "nan": nan(),
+        "wrong_rule": wrong_rule(),
         "neurons": neurons(),
     }
     for name, drawing in drawings.items():

@@ -7,7 +7,6 @@
 """
 
 import functools
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +19,7 @@ from .autograd.functions import sigmoid
 from .autograd.losses import binary_cross_entropy, mse_loss
 from .autograd.random import manual_seed, preserved_random_state
 from .compiler import compile
-from .errors import ArgumentError
+from .errors import ArgumentError, whole_number
 
 INPUTS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
 DIFFER = np.array([0, 1, 1, 0])  # each row's class, in both networks
@@ -101,9 +100,7 @@ class Experiment:
 
     def run(self, seed: int, epochs: int | None = None) -> Run:
         """Train afresh from `seed`. The trained weights stay in `model`."""
-        epochs = self.epochs if epochs is None else epochs
-        if not isinstance(epochs, numbers.Integral) or epochs < 1:
-            raise ArgumentError(f"epochs is a whole number from 1 up, not {epochs!r}.")
+        epochs = whole_number(self.epochs if epochs is None else epochs, "epochs")
         self.reset(seed)
         batches = [rows.reshape(-1, self.batch_size, rows.shape[1]) for rows in (self.x, self.t)]
         losses = []

@@ -1,5 +1,6 @@
 """The page that steps through both passes."""
 
+import random
 import re
 import shutil
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
+from tests.op_table import ROWS
 from tests.viz.helpers import xor_graph
 from tinygrad_xor.autograd.backward import gradients
 from tinygrad_xor.viz.chain_rule import Factor, chain_rule
@@ -54,15 +56,33 @@ def test_the_factors_that_are_shown_multiply_to_the_gradient(function, shapes):
     out = function(*leaves)
     g = rng.normal(size=out.shape)
     for position, leaf in enumerate(leaves):
-        left, sign, right, _ = chain_rule(out, position, Factor("g", g), "y", list("abc"))
+        left, sign, right, *_ = chain_rule(out, position, Factor("g", g), "y", list("abc"))
         product = left.value @ right.value if sign in "@·" else left.value * right.value
         np.testing.assert_allclose(product.ravel(), gradients(out, g)[leaf].ravel(), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+def test_every_op_can_be_drawn_and_stepped_through(monkeypatch):
+    monkeypatch.setattr("tinygrad_xor.viz.steps.render", lambda *args: b"<svg/>")
+    for name, row in ROWS.items():
+        for seed in range(3):
+            arrays, settings = row.draw(random.Random(seed))
+            out = row.op(*(tx.Tensor(x, x.dtype.kind == "f") for x in arrays), **settings)
+            drawing = tx.draw(out.named("out"), backward=out.requires_grad and seed == 0)
+            assert "out" in sections(drawing.steps())[0][1], name
+
+
+def test_a_broadcast_operand_gets_the_sum():
+    b = tx.Tensor(2.0, requires_grad=True)
+    y = b * np.array([1.0, 3.0])
+    assert "∂y/∂b = Σ ∂y/∂y ⊙ ∂y/∂b" in str(tx.draw(y, names=locals(), backward=True))
+    assert "Σ 1 1 ∂y/∂y ⊙ 1 3 ∂y/∂b = 4" in sections(tx.draw(y, names=locals()).steps())[-1][1]
 
 
 def test_a_folded_graph_can_be_stepped_through():
     loss = tx.nn.MLP([9] * 40, tx.nn.Tanh)(np.ones((9, 9))).sum()
     story = sections(tx.draw(loss).steps())
-    assert len(story) < 20 and any("which is folded" in text for _, text in story)
+    assert len(story) < 20 and any("details are folded" in text for _, text in story)
 
 
 def test_the_page_needs_nothing_else_and_labels_stay_text(tmp_path):

@@ -22,9 +22,10 @@ class Product(NamedTuple):
     sign: str
     right: Factor
     remark: str = ""
+    is_summed: bool = False
 
     def __str__(self) -> str:
-        return f"{self.left.name} {self.sign} {self.right.name}"
+        return f"{'Σ ' * self.is_summed}{self.left.name} {self.sign} {self.right.name}"
 
 
 def slope_name(of: str, by: str) -> str:
@@ -49,11 +50,11 @@ def chain_rule(node: Node, position: int, g: Factor, name: str, operands: list[s
         return Product(Factor("ones", np.ones(len(out))), "@", g, remark)
     if node.op.elementwise:
         slope = rule_of(node, position)(np.ones_like(out), *node.saved, **node.settings)
+        product = Product(g, "⊙" if np.size(out) > 1 else "×", Factor(local, slope))
+        if np.size(out) <= np.size(args[position]):
+            return product
         remark = f"{operands[position]} was broadcast, so the products are added up."
-        is_broadcast = np.size(out) > np.size(args[position])
-        return Product(
-            g, "⊙" if np.size(out) > 1 else "×", Factor(local, slope), remark * is_broadcast
-        )
+        return product._replace(remark=remark, is_summed=True)
     if np.size(out) == 1:
         return Product(g, "×", Factor(local, pull(node, position, np.ones_like(out))))
     if not fits(out.size, np.size(args[position])):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..autograd import Node
 from ..autograd.mode import current
-from ..errors import ArgumentError, GraphError, UnsupportedError
+from ..errors import ArgumentError, GraphError, UnsupportedError, whole_number
 from ..nn import Module
 from . import dot, neurons, tree
 from .folding import MIN_NODES, fold
@@ -100,8 +100,8 @@ def draw(
     │  └─ x (see above)
     └─ 1
     """
-    _check_count("depth", depth, 0)
-    _check_count("max_nodes", max_nodes, MIN_NODES)
+    depth = None if depth is None else whole_number(depth, "depth", 0)
+    max_nodes = None if max_nodes is None else whole_number(max_nodes, "max_nodes", MIN_NODES)
     if direction not in (None, "LR", "TB"):
         raise ArgumentError(f"direction is 'LR', 'TB' or None, not {direction!r}.")
     if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < timeout < 1e6):
@@ -136,8 +136,3 @@ def draw(
     drawing = Drawing(dot.to_digraph(sketch, direction), tree.to_text(sketch), timeout)
     drawing._steps = lambda: Steps(Sketch(reading.replaying(), groups), direction, drawing.timeout)
     return drawing
-
-
-def _check_count(name: str, count: Any, least: int) -> None:
-    if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= least):
-        raise ArgumentError(f"{name} is a whole number from {least} up, or None, not {count!r}.")

@@ -23,7 +23,8 @@ class Group:
 def fold(reading: Reading, depth: int | None, max_nodes: int | None) -> list[Group]:
     """Fold the modules below `depth`; then, to fit `max_nodes`, more modules; then runs of ops."""
     calls = {node: reading.calls(node) for node in reading.nodes}
-    depth = min(depth if depth is not None else len(calls) + 99, max(map(len, calls.values())))
+    deepest = max(map(len, calls.values()))
+    depth = deepest if depth is None else min(depth, deepest)
     groups = _fold_modules(calls, depth)
     while max_nodes is not None and len(groups) > max_nodes:
         if depth <= 1:  # a whole model in one box would say nothing

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..autograd import Node, Tensor, Value, as_tensor, no_grad
 from ..autograd.backward import ancestors, gradients
-from ..errors import ArgumentError, GraphError, ShapeError, UnsupportedError
+from ..errors import ArgumentError, GraphError, ShapeError, UnsupportedError, whole_number
 from ..ops.linalg import linear, matmul
 from .probing import evaluating
 from .style import INK, NEGATIVE, POSITIVE, SERIES, printable
@@ -187,8 +187,9 @@ def plot_loss_surface(
     >>> ax.get_ylabel(), w.tolist()
     ('w[1]', [1.0, 2.0])
     """
-    if not (0 < span < np.inf and isinstance(points, int) and points > 1):
-        raise ArgumentError(f"span must be above 0 and points above 1, not {span} and {points}.")
+    points = whole_number(points, "points", 2)
+    if not 0 < span < np.inf:
+        raise ArgumentError(f"span must be a finite number above 0, not {span}.")
     if isinstance(loss, Node) or not callable(loss):
         raise UnsupportedError("The loss must be worked out anew: pass a function of no arguments.")
     a, b = _Weight(first, "first weight"), _Weight(second, "second weight")

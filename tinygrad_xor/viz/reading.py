@@ -19,9 +19,9 @@ from ..ops import Array
 from ..ops.activations import sigmoid
 from ..ops.losses import sigmoid_cross_entropy
 from ..ops.op import quiet
-from .style import magnitude
+from .style import magnitude, number
 
-_STEMS = {"input": "in", "parameter": "p", "constant": "c", "intermediate": "t"}  # of made-up names
+_STEMS = {"input": "in", "parameter": "p", "intermediate": "t"}  # of made-up names
 _BAD = ("", "infinity", "NaN")
 
 
@@ -85,6 +85,8 @@ class Reading:
         for node, name in names.items():
             if name is None and (kind := self.kind(node)) == "input":  # an op wrapped an array
                 name = self.names.of_array(self.value(node))
+            elif name is None and kind == "constant":
+                name = number(self.value(node))
             while name is None:
                 spare = f"{_STEMS[kind]}{next(counts[kind])}"
                 name = None if spare in taken else spare
@@ -166,15 +168,16 @@ class Reading:
                 yield node, f"{_BAD[badness]} starts here"
 
     def _bad_gradients(self) -> Iterator[tuple[Node, str]]:
-        for parent, gradient in self.replayed.items():
-            for node, position in self.uses[parent] if _badness(gradient) else ():
-                if node.op is sigmoid_cross_entropy and position == 0:  # nothing flows on from it
-                    continue
-                share = self.share(node, position)
-                if share is None:
-                    continue
-                if _badness(share) > max(map(_badness, (self.replayed[node], *node.saved))):
-                    yield node, f"{_BAD[_badness(share)]} in the gradient starts here"
+        spoilt = {node for node, gradient in self.replayed.items() if _badness(gradient)}
+        for node in self.replayed if spoilt else ():
+            # Nothing flows on from the first operand of the stable cross-entropy.
+            first = int(node.op is sigmoid_cross_entropy)
+            suspects = [i for i, x in enumerate(operands(node)) if x in spoilt and i >= first]
+            if suspects and (given := max(map(_badness, (self.replayed[node], *node.saved)))) < 2:
+                shares = (self.share(node, position) for position in suspects)
+                made = max((_badness(share) for share in shares if share is not None), default=0)
+                if made > given:
+                    yield node, f"{_BAD[made]} in the gradient starts here"
 
 
 def operands(node: Node) -> tuple[Node | None, ...]:

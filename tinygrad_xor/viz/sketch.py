@@ -60,7 +60,7 @@ class Box:
 class Arrow:
     source: Box
     size: float | None = None  # of the gradient that flows back along it
-    position: int | None = None  # None where it enters a folded box
+    position: int | None = None  # None unless it stands for one operand that the source shows
 
 
 class Sketch:
@@ -94,7 +94,7 @@ class Sketch:
         return slope_name(self.reading.name(self.reading.root), box.name)
 
     def product(self, box: Box, arrow: Arrow) -> Product | None:
-        """The chain rule along an arrow into `box`, unless `box` is folded."""
+        """The chain rule along an arrow into `box`, unless the arrow hides something."""
         if box.node is None or arrow.position is None:
             return None
         g = Factor(self.slope(box), box.gradient)
@@ -140,7 +140,6 @@ class Sketch:
         reading = self.reading
         value, kind = reading.value(node), reading.kind(node)
         box = Box(kind, reading.name(node), value=value, node=node, details=_described(value))
-        box.name = number(value) if kind == "constant" else box.name
         box.gradient = reading.gradients.get(node)
         if node.requires_grad and not reading.hides_gradients:
             box.no_gradient = "no gradient" if reading.replayed else "no gradient yet"
@@ -148,7 +147,7 @@ class Sketch:
             box.no_gradient = "frozen"
         box.notes, box.alarms = (
             reading.notes(node),
-            list(dict.fromkeys(reading.alarms.get(node, ()))),
+            list(reading.alarms.get(node, ())),
         )
         return box
 
@@ -188,20 +187,29 @@ class Sketch:
         return float(np.max(sizes)) if sizes else None
 
     def _join_node(self, node: Node, box: Box) -> None:
-        words = []
+        words: list[str] = []
+        late: dict[Box, Arrow] = {}  # a stack of thousands needs no arrow for each
         for position, parent in enumerate(operands(node)):
+            if parent is None and position > 2 * _MAX_OPERANDS:
+                words.append("…")
+                continue
             if parent is None:
                 source = self._raw_box(node.saved[position + 1], box)
-                words.append(source.name)
             else:
                 source = self._homes[parent]
-                words.append(source.name if source.kind != "folded" else self.reading.name(parent))
+            word = source.name if parent is None else self.reading.name(parent)
+            is_shown = word == source.name
             if source.kind == "parameter" and box.calls:  # `weight` will do inside `0: Linear`
-                words[-1] = words[-1].removeprefix(f"{box.calls[-1].name}.")
-            if source.node is None and any(a.source is source for a in box.arrows[_MAX_OPERANDS:]):
-                continue  # a stack of thousands needs no arrow for each
+                word = word.removeprefix(f"{box.calls[-1].name}.")
+            words.append(word)
+            if source in late:
+                late[source].position = None
+                continue
             share = self.reading.share(node, position)
-            box.arrows.append(Arrow(source, None if share is None else magnitude(share), position))
+            size = None if share is None else magnitude(share)
+            box.arrows.append(Arrow(source, size, position if is_shown else None))
+            if position >= _MAX_OPERANDS:
+                late[source] = box.arrows[-1]
         box.operands, box.formula = words, _formula(node, words)
         if op_name(node) not in box.formula:
             box.details.insert(0, op_name(node))

@@ -82,12 +82,13 @@ class _Story:
         for user, arrow in uses:
             product = self.sketch.product(user, arrow)
             if product is None or user.node is None or arrow.position is None:
-                body += _remark(f"Through {user.title}, which is folded.")
+                body += _remark(f"Through {user.title}, where the details are folded.")
                 continue
             shares.append(
                 _term(f"through {user.name}", self.reading.share(user.node, arrow.position))
             )
-            factors = [_term(*product.left), _sign(product.sign), _term(*product.right)]
+            factors = [_sign("Σ")] * product.is_summed
+            factors += [_term(*product.left), _sign(product.sign), _term(*product.right)]
             body += _remark(f"Through {user.title}:")
             body += _row([*factors, _sign("="), total if len(uses) == 1 else shares[-1]])
             body += _remark(product.remark) * bool(product.remark)
