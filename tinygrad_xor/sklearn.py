@@ -290,8 +290,8 @@ class NeuralRegressor(MultiOutputMixin, RegressorMixin, _Network):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        mean, scale = y.mean(axis=0), np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1.0)
-        self._train(X, (y - mean) / scale, mean.size)
+        mean, scale = y.mean(axis=0), y.std(axis=0)
+        self._train(X, (y - mean) / np.where(scale > 0, scale, 1), mean.size)
         self.target_mean_, self.target_scale_ = mean, scale
         return self
 

@@ -1,7 +1,7 @@
 """`tx.fit` and the estimators beside scikit-learn's `MLPClassifier`.
 
 Run it as `python -m tests.benchmarks.estimators`. Each timing comes from a new process, so ours
-include loading LLVM, tracing and compiling.
+(but fit_again) include loading LLVM, tracing and compiling.
 """
 
 import argparse
@@ -45,6 +45,12 @@ def fit_digits(ours, seed):
     return time.perf_counter() - began, np.mean(guesses == y_held)
 
 
+def fit_digits_again(ours, seed):
+    """The same for a second model in the process, which finds its native code ready."""
+    fit_digits(ours, seed + 100)
+    return fit_digits(ours, seed)
+
+
 def search(ours, seed, name):
     """GRID over five folds, and the refit. Gives the mean accuracy of all the settings."""
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -58,6 +64,7 @@ def search(ours, seed, name):
 
 TASKS = {
     "fit": (fit_digits,),
+    "fit_again": (fit_digits_again,),
     "wine": (search, "wine"),
     "breast_cancer": (search, "breast_cancer"),
     "digits": (search, "digits"),
@@ -88,7 +95,7 @@ def main():
         (ours, our_score), (theirs, its_score) = (
             medians(task, side, options.repeats) for side in (True, False)
         )
-        name = "tx.fit on digits" if task == "fit" else f"search on {task}"
+        name = f"{task} on digits" if task.startswith("fit") else f"search on {task}"
         print(
             f"| {name} | {ours:.3f} s | {theirs:.3f} s | {theirs / ours:.1f}x "
             f"| {our_score:.1%} | {its_score:.1%} |",

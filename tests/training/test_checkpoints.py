@@ -201,6 +201,9 @@ def test_models_of_values(path):
     assert tx.load([tx.Value(0), tx.Value(0)], path)[1].data == first.w[1].data
     with pytest.raises(CheckpointError, match="no place for its '1'"):
         tx.load([tx.Value(0)], path)
+    tx.save({"weights": first.parameters(), "epoch": 1}, path)
+    with pytest.raises(CheckpointError, match=r"no place for its 'weights\.1'"):
+        tx.load({"weights": [tx.Value(0)], "epoch": 0}, path)
 
 
 def test_shared_weights(path):

@@ -122,8 +122,12 @@ def test_data_in_any_form_takes_the_models_dtype(form):
             assert batch.dtype == np.float32
             return layer(batch - 1)
 
+        def loss_fn(prediction, target):
+            assert target.dtype == np.float32
+            return ((-target + prediction) ** 2).mean()
+
         optimizer = tx.optim.SGD(layer.parameters(), lr=0.1)
-        tx.fit(model, tx.mse_loss, optimizer, x, y, 2, 3, validation=(x, y), compile=False)
+        tx.fit(model, loss_fn, optimizer, x, y, 2, 3, validation=(x, y), compile=False)
         return weights(layer)
 
     x, y = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([[0.0], [1], [1], [0]])
@@ -325,6 +329,8 @@ def test_history_plots_its_losses():
     history = tx.fit(model, tx.mse_loss, optimizer, X, Y, 4, validation=(X, -Y), compile=False)
     history.plot(ax=(ax := Figure().subplots()))
     assert [list(curve.get_ydata()) for curve in ax.lines] == [list(c) for c in history.values()]
+    with pytest.raises(tx.Error, match=r"'accuracy'.*'val_loss'"):
+        history.plot("accuracy")
 
 
 @pytest.mark.parametrize(

@@ -155,8 +155,7 @@ class _Reader:
         self._roles = [_role(entry) for entry in flatten(obj)[0] if _is_part(entry)]
         self._changes: list[tuple[Callable[[Any], None], Any, Any]] = []  # how, to and from what
         self.has_random_state = f"{_RANDOM}.counter" in self._saved
-        if not self._roles and (not flatten(obj)[0] or not _is_plain(obj)):
-            self._check_names(obj, "")  # bare weights: taking only some of them is a mistake
+        self._check_bare_weights(obj, "")
 
     def entry(self, name: str, entry: Any) -> Any:
         if _is_part(entry):
@@ -190,10 +189,10 @@ class _Reader:
             if len(found) == self._roles.count(role) == 1 and is_unnamed:
                 name = found[0]
             elif not (name and any(key.startswith(f"{name}.") for key in self._saved)):
-                held = [f"{r}{f' {n!r}' * bool(n)}" for n, (r, _) in self._parts.items()]
+                held = [f"{r} {n!r}" if n else r for n, (r, _) in self._parts.items()]
+                wanted = f"{role} {name!r}" if name else f"single {role}" if found else role
                 raise CheckpointError(
-                    f"It has no {role}{f' {name!r}' if name else ' of its own'}. "
-                    f"It holds: {', '.join(held)}."
+                    f"It has no {wanted}. It holds: {', '.join(held)}. Load those, by those keys."
                 )
         kind = self._parts[name][1] if name in self._parts else type(part).__name__
         if role in ("optimizer", "schedule") and kind != type(part).__name__:
@@ -212,6 +211,16 @@ class _Reader:
                     f"{_listed(names)} differ in the file, but are one shared weight in this model."
                 )
             self._saved |= dict.fromkeys(names, found[0]) if found else {}
+
+    def _check_bare_weights(self, nest: Any, name: str) -> None:
+        """A list of parameters or a `state_dict` stands for a model, and must be whole too."""
+        if not isinstance(nest, dict | list | tuple) or (name and _is_plain(nest)):
+            return
+        if all(isinstance(leaf, Node) for leaf in flatten(nest)[0]):
+            self._check_names(nest, name)
+        else:
+            for key, item in nest.items() if isinstance(nest, dict) else enumerate(nest):
+                self._check_bare_weights(item, _joined(name, key))
 
     def _check_names(self, state: Any, prefix: str) -> None:
         wanted: dict[str, Any] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from ..autograd import Tensor, as_tensor, no_grad
 from ..autograd.convert import to_array
 from ..autograd.random import generator, preserved_random_state, skip
-from ..autograd.tensor import wrap
+from ..autograd.tensor import as_float, wrap
 from ..errors import ShapeError
 from ..nn import Module
 from ..ops.op import quiet
@@ -18,6 +18,7 @@ from ..ops.random import uniform
 _ROWS_AT_ONCE = 1024  # bounds the memory that a prediction takes
 
 
+@quiet
 def paired(x: Any, y: Any, dtype: np.dtype, what: str) -> tuple[Tensor, Tensor]:
     """Private copies of features and targets, with any floats in `dtype`."""
     x, y = (data.numpy() if isinstance(data, Tensor) else to_array(data) for data in (x, y))
@@ -28,6 +29,13 @@ def paired(x: Any, y: Any, dtype: np.dtype, what: str) -> tuple[Tensor, Tensor]:
         )
     x, y = (wrap(a.astype(dtype, copy=False) if a.dtype.kind == "f" else a) for a in (x, y))
     return x, y
+
+
+def matched(prediction: Any, target: Tensor) -> tuple[Any, Tensor]:
+    """A target shaped like the prediction holds quantities, not labels, so it becomes floats."""
+    if isinstance(prediction, Tensor) and prediction.shape == target.shape:
+        target = as_float(target, prediction.dtype)
+    return prediction, target
 
 
 @contextlib.contextmanager

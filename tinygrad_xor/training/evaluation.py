@@ -11,7 +11,7 @@ from ..autograd.random import preserved_random_state
 from ..autograd.state import load_state, snapshot
 from ..errors import ArgumentError, ShapeError, UnsupportedError
 from ..nn import Module
-from .data import paired, predict
+from .data import matched, paired, predict
 from .history import History
 from .steps import Steps
 
@@ -74,7 +74,7 @@ class Evaluation:
             x, y = self._checked(validation)
             self._parts.append((x, y, scores))
             with no_grad(), preserved_random_state():  # a misfit shows now, before any training
-                steps.loss_fn(predict(steps.model, steps.forward, x[:2]), y[:2])
+                steps.loss_fn(*matched(predict(steps.model, steps.forward, x[:2]), y[:2]))
         self.names = [name for *_, scores in self._parts for name in scores]
 
     def _checked(self, validation: Any) -> tuple[Tensor, Tensor]:
@@ -88,9 +88,9 @@ class Evaluation:
     def measure(self) -> dict[str, float]:
         results = {}
         for x, y, scores in self._parts:
-            prediction = predict(self._steps.model, self._steps.forward, x)
+            pair = matched(predict(self._steps.model, self._steps.forward, x), y)
             for name, score in scores.items():
-                result = as_tensor(score(prediction, y))
+                result = as_tensor(score(*pair))
                 if result.size != 1:
                     raise ShapeError(f"{name} must be one number, not of shape {result.shape}.")
                 results[name] = float(result)

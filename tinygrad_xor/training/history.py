@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import ArgumentError
+
 
 class History(Mapping[str, np.ndarray]):
     """Curves by name, with one number for each epoch: "loss", "val_loss" and any metrics.
@@ -67,5 +69,7 @@ class History(Mapping[str, np.ndarray]):
         """Plot the named curves: by default, the training and validation losses."""
         from ..viz import plot_losses
 
+        if unknown := [name for name in names if name not in list(self)]:
+            raise ArgumentError(f"There is no curve {unknown[0]!r:.60}. Choose from {list(self)}.")
         names = names or tuple(name for name in ("loss", "val_loss") if name in self.curves)
         return plot_losses({name: self[name] for name in names}, ax=ax)

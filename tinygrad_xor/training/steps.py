@@ -16,10 +16,11 @@ from ..errors import ArgumentError, CompileError, Error
 from ..nn import Module
 from ..ops.op import quiet, require
 from ..optim import Optimizer
-from .data import Batches, accepts, paired, row_by_row
+from .data import Batches, accepts, matched, paired, row_by_row
 
 _NOT_FINITE = "The loss became"
 _RARE = 16  # a short batch that comes once in this many steps is not worth native code of its own
+_WARNED: dict[Any, Any] = {}  # so that fit, called in a loop, says it once
 
 
 class NonFiniteLoss(Error, FloatingPointError):
@@ -59,7 +60,8 @@ class Steps:
         if self.compiled:
             self.compiled = False
             message = f"fit is training eagerly; pass compile=False to hide this. {reason}"
-            warnings.warn_explicit(message, RuntimeWarning, *(users_place() or (__file__, 0)))
+            file, line = users_place() or (__file__, 0)
+            warnings.warn_explicit(message, RuntimeWarning, file, line, registry=_WARNED)
 
     def _step(self, is_whole: bool) -> Callable[[Any], Tensor]:
         forward, loss_fn, optimizer = self.forward, self.loss_fn, self.optimizer
@@ -68,7 +70,7 @@ class Steps:
         def step(rows: Any) -> Tensor:
             optimizer.zero_grad()
             features, targets = (x, y) if is_whole else (x[rows], y[rows])
-            loss = as_tensor(loss_fn(forward(features), targets))
+            loss = as_tensor(loss_fn(*matched(forward(features), targets)))
             value = loss.detach()
             require(np.isfinite(value), value, message=_NOT_FINITE + " {}")
             loss.backward()
@@ -138,7 +140,7 @@ class Steps:
         for name, data in ("x", self.x), ("y", self.y):
             is_bad = ~np.isfinite(data[rows].numpy().reshape(len(rows), -1)).all(axis=1)
             if is_bad.any():
-                return f"Row {rows[is_bad][0]} of {name} holds a NaN or an infinity: clean it."
+                return f"Row {rows[is_bad][0]} of {name} is not finite in {data.dtype}: clean it."
         if any(np.isnan(as_tensor(leaf).numpy()).any() for leaf in self.optimizer.parameters()):
             return "The weights hold NaN, so an earlier gradient did: look for a sqrt or log of 0."
         return "Try a lower learning rate, or standardise the features."
