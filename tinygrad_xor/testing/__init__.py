@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .diagnosis import diagnose
 from .gradients import check_gradients
 from .outcomes import GradientError, Report, UndecidedError
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from .strategies import networks as networks
     from .strategies import tensors as tensors
 
-__all__ = ["GradientError", "Report", "UndecidedError", "check_gradients"]
+__all__ = ["GradientError", "Report", "UndecidedError", "check_gradients", "diagnose"]
 
 # These need Hypothesis, so they load on first use, and `import *` leaves them out.
 _HOMES = {
