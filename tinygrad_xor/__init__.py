@@ -36,7 +36,7 @@ from .errors import CompileError, Error
 from .ops import primitive
 
 if TYPE_CHECKING:
-    from . import testing, viz
+    from . import testing, training, viz
     from .compiler import compile
     from .derivation import explain
     from .testing import diagnose
@@ -56,6 +56,7 @@ _HOMES = {
     "load": "training",
     "save": "training",
     "testing": "testing",
+    "training": "training",
     "viz": "viz",
 }
 
@@ -78,6 +79,6 @@ __all__ = [
     "dropout", "explain", "fit", "gelu", "grad", "hessian", "huber_loss", "jacobian", "jvp",
     "l1_loss", "leaky_relu", "linear", "load", "log_softmax", "logsumexp", "manual_seed",
     "max_pool2d", "mse_loss", "nll_loss", "nn", "no_grad", "one_hot", "optim", "primitive", "rand",
-    "randn", "relu", "save", "sigmoid", "softmax", "softplus", "tanh", "testing", "value_and_grad",
-    "viz", "vjp",
+    "randn", "relu", "save", "sigmoid", "softmax", "softplus", "tanh", "testing", "training",
+    "value_and_grad", "viz", "vjp",
 ]  # fmt: skip

@@ -39,7 +39,8 @@ class Disturber(Watcher):
         result = run(op, operands, options)
         x = result._value
         if x.dtype.kind == "f" and op.name not in EXACT:
-            info = np.finfo(x.dtype)
+            is_single = any(getattr(operand, "dtype", None) == np.float32 for operand in operands)
+            info = np.finfo(np.float32 if is_single else x.dtype)
             x = np.where(
                 abs(x) < info.tiny, 0, x * (1 + info.eps * self.rng.integers(-3, 4, x.shape))
             )
