@@ -89,7 +89,8 @@ def test_memory_stays_flat_over_eager_steps(no_collector):
             correct, total = correct + (scores.argmax(1) == labels).sum(), total + loss.detach()
         return sum(isinstance(x, tx.Tensor) for x in gc.get_objects())
 
-    assert train(100) <= train(20)
+    alive = train(20)
+    assert train(100) <= alive
 
 
 @scalars

@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..errors import GraphError, ShapeError
 from ..ops import Array
@@ -64,18 +65,18 @@ def walk(
                 part = pull(node, rule, g)
             else:
                 part = rule(g, *saved, **settings) if settings else rule(g, *saved)
-            if type(part) is not float or type(saved[position]) is np.ndarray:
+            if type(part) is not float or type(saved[position]) is ndarray:
                 part = conform(part, saved[position], op.name, raw=pull is None)
             into[parent] = into[parent] + part if parent in into else part
 
 
 def conform(part: Array, arg: Array, op_name: str, raw: bool = True) -> Array:
     """Undo broadcasting and promotion, so that a gradient has its argument's shape and dtype."""
-    if raw and type(part) is not np.ndarray:
+    if raw and type(part) is not ndarray:
         if part is None:
             raise GraphError(f"A rule of {op_name} returned None. Return the gradient.")
         part = np.asarray(part._value if isinstance(part, Node) else part)
-    if type(arg) is not np.ndarray:  # a Value
+    if type(arg) is not ndarray:  # a Value
         part = _fit_shape(part, (), op_name) if part.shape else part
         return float(part) if raw else part
     if part.shape != arg.shape:
