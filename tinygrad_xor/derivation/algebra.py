@@ -28,6 +28,8 @@ def _is_open(term: Term) -> bool:
 
 def _parts(term: Term) -> list[tuple[Term, int]] | None:
     """The factors and exponents that the last op of `term` joins, if it is a product."""
+    if term.op is ops.astype and term.dtype.kind == "f" and term.args[0].dtype.kind != "f":
+        return [(term.args[0], 1)]
     if term.op not in _PRODUCTS:
         return None
     if term.op is ops.power:
@@ -106,7 +108,9 @@ def from_product(product: Product, like: Term) -> Term:
     if not powers or not coefficient:
         return filled(coefficient, (), like.dtype)
     for factor, n in powers.items() if coefficient < 0 else ():
-        if factor.op is ops.subtract and n == 1 and _is_open(factor):  # -(a - b) is b - a
+        if (
+            factor.op is ops.subtract and n == 1 and _is_open(factor) and factor.args[0].number != 1
+        ):  # -(a - b) is b - a
             turned = make(ops.subtract, *factor.args[::-1])
             if turned not in powers:
                 coefficient = -coefficient

@@ -9,7 +9,68 @@ from . import recipes
 from .terms import DOT, OUTER, OVER, Term, apply, bare, make, rebuild, trace
 
 # Ops whose results are finite wherever their arguments are finite, and not near overflow.
-_TAME = ["let", "add", "subtract", "multiply", "times", "negative", "square", "absolute", "sign", "floor", "ceil", "rint", "astype", "identity", "detach", "where", "maximum", "minimum", "sin", "cos", "tanh", "arctan", "arcsinh", "hypot", "arctan2", "logaddexp", "relu", "leaky_relu", "sigmoid", "softplus", "gelu", "normal_cdf", "softmax", "log_softmax", "logsumexp", "squared_error", "huber", "one_hot", "cross_entropy", "logit_cross_entropy", "sigmoid_cross_entropy", "sum", "mean", "max", "min", "norm", "spread", "cumsum", "matmul", "times_matrix", "outer", "linear", "getitem", "scatter_add", "reshape", "transpose", "broadcast_to", "concatenate", "windows", "overlap_add"]
+_TAME = [
+    "let",
+    "add",
+    "subtract",
+    "multiply",
+    "times",
+    "negative",
+    "square",
+    "absolute",
+    "sign",
+    "floor",
+    "ceil",
+    "rint",
+    "astype",
+    "identity",
+    "detach",
+    "where",
+    "maximum",
+    "minimum",
+    "sin",
+    "cos",
+    "tanh",
+    "arctan",
+    "arcsinh",
+    "hypot",
+    "arctan2",
+    "logaddexp",
+    "relu",
+    "leaky_relu",
+    "sigmoid",
+    "softplus",
+    "gelu",
+    "normal_cdf",
+    "softmax",
+    "log_softmax",
+    "logsumexp",
+    "squared_error",
+    "huber",
+    "one_hot",
+    "cross_entropy",
+    "logit_cross_entropy",
+    "sigmoid_cross_entropy",
+    "sum",
+    "mean",
+    "max",
+    "min",
+    "norm",
+    "spread",
+    "cumsum",
+    "matmul",
+    "times_matrix",
+    "outer",
+    "linear",
+    "getitem",
+    "scatter_add",
+    "reshape",
+    "transpose",
+    "broadcast_to",
+    "concatenate",
+    "windows",
+    "overlap_add",
+]
 _PLAIN: dict[Op | None, Op] = {
     arithmetic.absorbing_multiply: arithmetic.multiply,
     OVER: arithmetic.divide,
@@ -30,6 +91,7 @@ def lower(roots: list[Term]) -> tuple[list[Term], bool]:
         is_tame = _keeps_finite(old) and wild.isdisjoint(old.args)
         if not is_tame and old.dtype.kind == "f":
             wild.add(old)
+        new = _without_casts(new)
         if old.op not in _PLAIN:
             return _expanded(new)
         if is_tame or any(map(_is_nonzero_number, old.args)):
@@ -38,6 +100,17 @@ def lower(roots: list[Term]) -> tuple[list[Term], bool]:
 
     lowered = rebuild(roots, change)
     return [lowered[root] for root in roots], bool(wild)
+
+
+def _without_casts(term: Term) -> Term:
+    """NumPy turns integers into float64 by itself, when they meet an array of that."""
+    if term.op not in (arithmetic.add, arithmetic.subtract) or term.dtype != np.float64:
+        return term
+    args = [
+        x.args[0] if x.op is arithmetic.astype and x.dtype == np.float64 else x for x in term.args
+    ]
+    is_promoted = any(x.dtype == np.float64 and x.shape for x in args)
+    return make(term.op, *args, sample=term.sample) if is_promoted else term
 
 
 def _is_nonzero_number(term: Term) -> bool:

@@ -162,7 +162,7 @@ class Text:
         op, args, settings = term.op, term.args, term.settings
         if op in MATMULS or op is OUTER:
             right = self._transposed(args[1]) if op is OUTER else self.later(args[1], Hold.POWER)
-            is_dot = op is not OUTER and not term.shape
+            is_dot = not term.shape or any(map(_is_word, args))
             sign = self.dot if is_dot else self._beside(right)
             return Written(self.within(args[0], Hold.MATRIX) + sign + right, Hold.MATRIX)
         if op is shapes.transpose:
@@ -207,6 +207,12 @@ class Text:
         return self.call(name, [self.write(arg).text for arg in args] + settings)
 
 
+def _is_word(term: Term) -> bool:
+    """Whether it goes by a name too long to stand beside another with no sign between."""
+    name = (term.args[0] if term.op is shapes.transpose else term).name
+    return len(name) > 4 and not isinstance(name, Delta)
+
+
 def _shown(key: str, value: Any) -> str:
     return repr(value[0] if key == "axis" and type(value) is tuple and len(value) == 1 else value)
 
@@ -218,7 +224,41 @@ def _goes_without_saying(term: Term, key: str, value: Any) -> bool:
     )
 
 
-_GREEK = ["alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega", "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"]
+_GREEK = [
+    "alpha",
+    "beta",
+    "gamma",
+    "delta",
+    "epsilon",
+    "zeta",
+    "eta",
+    "theta",
+    "iota",
+    "kappa",
+    "lambda",
+    "mu",
+    "nu",
+    "xi",
+    "pi",
+    "rho",
+    "sigma",
+    "tau",
+    "upsilon",
+    "phi",
+    "chi",
+    "psi",
+    "omega",
+    "Gamma",
+    "Delta",
+    "Theta",
+    "Lambda",
+    "Xi",
+    "Pi",
+    "Sigma",
+    "Phi",
+    "Psi",
+    "Omega",
+]
 _LETTERS = {
     unicodedata.lookup(
         f"greek {'capital' if name.istitle() else 'small'} letter {name.lower().replace('mb', 'm')}"
@@ -227,7 +267,7 @@ _LETTERS = {
 }
 _ESCAPES = {c: "\\" + c for c in "_{}$%#& "} | {
     "\\": r"\backslash ", "^": r"{\wedge}", "~": r"{\sim}", "<": "{<}", ">": "{>}", ":": "{:}",
-    "=": "{=}", "-": "{-}", "'": r"{\prime}", '"': r"{\prime\prime}", "`": r"{\prime}",
+    "=": "{=}", "-": "{-}", ".": "{.}", "'": "{'}",
 }  # fmt: skip
 
 
@@ -239,6 +279,8 @@ class LaTeX(Text):
 
     def name(self, name: str) -> str:
         """`W1`, `W_1` and `W[1]` get a subscript, and `theta` its letter. The rest stays text."""
+        if member := re.fullmatch(r"([\d.]*\d)\.([A-Za-z]+)", name):  # as in 0.weight
+            return f"{self.words(member[2])}_{{{member[1]}}}"
         parts = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([^\W_]+)|\[(\d+)\])?", name)
         if not parts or not (len(parts[1]) == 1 or parts[1] in _GREEK):
             return self.words(name)

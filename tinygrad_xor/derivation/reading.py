@@ -9,7 +9,7 @@ import numpy as np
 
 from ..autograd import Node
 from ..autograd.tensor import Data
-from ..ops import Array, Op, arithmetic, linalg, losses, random, shapes
+from ..ops import Array, Op, arithmetic, linalg, losses, shapes
 from .names import Names
 from .rewrites import FORWARD, rewrite
 from .terms import Term, cast, constant, is_uniform, leaf, let, make, number
@@ -22,6 +22,7 @@ _LOSSES = (
 _STEMS = {linalg.matmul: "x", linalg.linear: "x", losses.one_hot: "labels"} | dict.fromkeys(
     _LOSSES, "t"
 )
+_FLOAT = np.dtype(float)
 
 
 class Namespace:
@@ -63,44 +64,34 @@ class Reading:
         self.terms: dict[Node, Term] = {}
         self._constants: dict[Hashable, Term] = {}
         self._variables: dict[str, Term] = {}
-        self._is_input, self._drawn = self._classify()
-        # `detach` keeps no input, but it shares its array with the node that it came from.
-        self._owners = {id(x._value): x for x in names.nodes[::-1] if not self._is_cut(x)}
-        # Leaves claim their names first, since those are the keywords of `gradients`.
-        for node, value in self._first_values(root).items():
-            self.terms[node] = self._input(node, value)
+        self._owners: dict[int, Term] = {}  # by the id of the array that each stands for
+        # Inputs claim their names first, since those are the keywords of `gradients`.
+        for node, value in self._input_values(root).items():
+            self.terms[node] = self._owners[id(value)] = self._input(node, value)
         for node in names.nodes:
-            if node.inputs and node not in self.terms and node not in self._drawn:
+            if node.inputs and node not in self.terms:
                 self.terms[node] = self._result(node)
+                self._owners.setdefault(id(node.saved[0]), self.terms[node])
         self.root = self.terms[root]
 
-    def _is_cut(self, node: Node) -> bool:
-        return not node.inputs and (node.op is not None or isinstance(node, Data))
-
-    def _classify(self) -> tuple[set[Node], set[Node | None]]:
-        """The inputs, and the nodes that come from a random draw alone and stay as they fell.
-
-        An input is a leaf with a name or a gradient, or a named result of constants.
-        """
-        inputs, varying, drawn = set[Node](), set[Node | None](), set[Node | None]()
+    def _find_inputs(self) -> set[Node | None]:
+        """The leaves with a name or a gradient, and the named results of constants alone."""
+        inputs, varying = set[Node | None](), set[Node | None]()
         for node in self._names.nodes:
-            if not varying.isdisjoint(node.inputs):
-                varying.add(node)
-            elif node in self._labels or (node.op is None and node.requires_grad):
+            is_known = node in self._labels or (node.op is None and node.requires_grad)
+            if is_known and varying.isdisjoint(node.inputs):
                 inputs.add(node)
+            if is_known or _is_cut(node) or not varying.isdisjoint(node.inputs):
                 varying.add(node)
-            elif node.op is random.uniform or not drawn.isdisjoint(node.inputs):
-                drawn.add(node)
-            elif self._is_cut(node):
-                varying.add(node)
-        return inputs, drawn
+        return inputs
 
-    def _first_values(self, root: Node) -> dict[Node, Array]:
+    def _input_values(self, root: Node) -> dict[Node, Array]:
         """The numbers that each input had in the forward pass, which may have changed since."""
-        values = {root: root._value} if root in self._is_input else {}
+        inputs = self._find_inputs()
+        values = {root: root._value} if root in inputs or not root.inputs else {}
         for node in self._names.nodes:
             for parent, value in zip(node.inputs, node.saved[1:], strict=False):
-                if parent is None or parent not in self._is_input:
+                if parent is None or parent not in inputs:
                     continue
                 first = values.setdefault(parent, value)
                 if first is not value and not np.array_equal(first, value, equal_nan=True):
@@ -124,31 +115,24 @@ class Reading:
         else:
             term = make(node.op, *args, sample=node.saved[0], settings=node.settings)
             term = rewrite(term, FORWARD)
-        if not node.requires_grad and node.op.rules and term.dtype.kind == "f":
-            if any(parent is not None and parent.requires_grad for parent in node.inputs):
-                term = make(arithmetic.detach, term)  # its input was frozen at the time
+        has_gradient = any(parent is not None and parent.requires_grad for parent in node.inputs)
+        if has_gradient and not node.requires_grad and node.op.rules and term.dtype.kind == "f":
+            term = make(arithmetic.detach, term)  # its input was frozen at the time
         return let(self.namespace.claim(self._labels[node]), term) if node in self._labels else term
 
     def _operand(self, node: Any, parent: Node | None, value: Array) -> Term:
-        if parent in self.terms:
-            return self.terms[parent]  # type: ignore[index]
         if parent is None and not isinstance(value, np.ndarray):
             return number(float(str(value)) if isinstance(value, np.floating) else value)
-        value = np.asarray(value)
         if parent is None:
             return self._constant(value, node.op)
-        if parent in self._drawn:
-            term = leaf(value, self.namespace.invent("mask" if value.dtype == bool else "noise"))
-            self.inputs.append(term)
-            self.optional.add(term)
-        elif (owner := self._owners.get(id(value))) in self.terms:
-            term = make(arithmetic.detach, self.terms[owner])  # type: ignore[index]
-        elif self._is_cut(parent):
-            term = leaf(value, self.namespace.invent("c"))
-            self.lost[term] = parent.op.name if parent.op else ".data"
-        else:
+        if parent in self.terms:
+            return self.terms[parent]
+        if id(value) in self._owners:  # `detach` keeps no input, but shares its array
+            return make(arithmetic.detach, self._owners[id(value)])
+        if not _is_cut(parent):
             return self._constant(value, node.op)
-        self.terms[parent] = term
+        self.terms[parent] = term = leaf(value, self.namespace.invent("c"))
+        self.lost[term] = parent.op.name if parent.op else ".data"
         return term
 
     def _constant(self, array: np.ndarray, op: Op) -> Term:
@@ -159,9 +143,7 @@ class Reading:
         if key not in self._constants:
             self._constants[key] = term = self._variable(array, op) or self._data(array, op)
             if op is arithmetic.multiply and term.name:
-                self._constants.setdefault(
-                    _fingerprint(1.0 - array, op), make(arithmetic.subtract, 1.0, term)
-                )
+                self._constants.setdefault(_fingerprint(1.0 - array, op), _complement(term))
         return cast(self._constants[key], array.dtype)
 
     def _data(self, array: np.ndarray, op: Op) -> Term:
@@ -173,10 +155,7 @@ class Reading:
         """A raw array from `names`, or the `1 - T` or `-T` that NumPy worked out from one."""
         forms: list[tuple[Array, Any]] = [(array, lambda x: x)]
         if op is arithmetic.multiply:
-            forms += [
-                (1.0 - array, lambda x: make(arithmetic.subtract, 1.0, x)),
-                (0.0 - array, lambda x: make(arithmetic.negative, cast(x, array.dtype))),
-            ]
+            forms += [(1.0 - array, _complement), (0.0 - array, _negative)]
         for source, form in forms:
             if (name := self._names.of_array(source)) is not None:
                 if name not in self._variables:
@@ -186,6 +165,19 @@ class Reading:
                     self.optional.add(term)
                 return form(self._variables[name])
         return None
+
+
+def _is_cut(node: Node) -> bool:
+    """Whether it was made from other nodes, and no longer knows from which."""
+    return not node.inputs and (node.op is not None or isinstance(node, Data))
+
+
+def _complement(term: Term) -> Term:
+    return make(arithmetic.subtract, 1, term if term.dtype.kind in "fi" else cast(term, _FLOAT))
+
+
+def _negative(term: Term) -> Term:
+    return make(arithmetic.negative, term if term.dtype.kind in "fi" else cast(term, _FLOAT))
 
 
 def _fingerprint(array: np.ndarray, op: Op) -> Hashable:

@@ -116,6 +116,11 @@ def drop_shift(term: Term) -> Term | None:
     return None
 
 
+def drop_zero(term: Term) -> Term | None:
+    """`0 + x`, which Python's `sum` starts with, is `x`."""
+    return term.args[1] if term.op is ops.add and term.args[0].number == 0 else None
+
+
 def _padded(term: Term, ndim: int) -> tuple[int, ...]:
     return (1,) * (ndim - len(term.shape)) + term.shape
 
@@ -259,6 +264,14 @@ def spot_matrix_times_vector(term: Term) -> Term | None:
     return None
 
 
+def drop_unit_matrix(term: Term) -> Term | None:
+    """A 1×1 matrix of a number scales the other matrix."""
+    for unit, other in (term.args, term.args[::-1]) if term.op in MATMULS else ():
+        if unit.number is not None and unit.shape == (1, 1) and other.shape == term.shape:
+            return make(ops.absorbing_multiply, unit, other)
+    return None
+
+
 def push_slice(term: Term) -> Term | None:
     """`(Aᵀ b)[1:] = A[:, 1:]ᵀ b`."""
     if term.op is not indexing.getitem or term.args[0].op not in MATMULS:
@@ -274,7 +287,7 @@ def push_slice(term: Term) -> Term | None:
     return make(term.args[0].op, transposed(columns), right)
 
 
-FORWARD: tuple[Rewrite, ...] = (spot_sigmoid, spot_tanh, spot_softmax, drop_shift)
+FORWARD: tuple[Rewrite, ...] = (spot_sigmoid, spot_tanh, spot_softmax, drop_shift, drop_zero)
 BACKWARD: tuple[Rewrite, ...] = (
     fold_numbers,
     spot_outer,
@@ -282,6 +295,7 @@ BACKWARD: tuple[Rewrite, ...] = (
     drop_reshape,
     push_transpose,
     push_slice,
+    drop_unit_matrix,
     undo_log_softmax,
     sum_rows,
     pick_entry,

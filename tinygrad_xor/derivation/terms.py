@@ -105,7 +105,9 @@ def make(op: Op, *operands: Any, sample: Array = None, settings: Any = None) -> 
             with np.errstate(all="ignore"):
                 sample = op.forward(*(x.sample for x in args), **settings)
         sample = np.asarray(sample)
-        size = min(1 + sum(x.size for x in args) + len(repr(settings)) // 18, _HUGE)
+        is_unwritten = op is arithmetic.astype and args[0].op is not op
+        own = 0 if is_unwritten else 1 + len(repr(settings)) // 18
+        size = min(own + sum(x.size for x in args), _HUGE)
         term = Term(sample.shape, sample.dtype, None, sample, op, tuple(args), settings, size=size)
         _known[key] = term
     return term

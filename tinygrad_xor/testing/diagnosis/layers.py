@@ -152,30 +152,25 @@ def _follows_attention(product: Term, positions: dict[Term, int]) -> bool:
     return source.op is linalg.matmul and source not in positions
 
 
-def _addends(network: Network, term: Term) -> list[Term]:
-    addends, pending = [], [term]
-    for part in pending:
-        if part.op is arithmetic.add and (part is term or len(network.users[part]) == 1):
-            pending += part.args
-        else:
-            addends.append(part)
-    return addends
+def _neurons(network: Network) -> dict[Term, list[Term]]:
+    """Each sum of two or more weighted numbers, and all that it adds up."""
+    sums = [x for x in network.terms if x.op is arithmetic.add and not x.shape]
+    partial = {x for x in sums if {user.op for user in network.users[x]} == {arithmetic.add}}
+    neurons = {}
+    for term in (x for x in sums if x not in partial):
+        parts, seen = list(term.args), set(term.args)
+        for part in parts:
+            parts += [x for x in part.args if x not in seen] if part in partial else []
+            seen.update(part.args if part in partial else ())
+        products = [x for x in parts if x.op is arithmetic.multiply]
+        if sum(not network.trainable.isdisjoint(x.args) for x in products) >= 2:
+            neurons[term] = [x for x in parts if x not in partial]
+    return neurons
 
 
 def _scalar_layers(network: Network) -> list[Layer]:
     """A neuron is a sum of weighted inputs. It is known from sample to sample by its parameters."""
-    neurons: dict[Term, list[Term]] = {}  # each sum, and what it adds up
-    for term in network.terms:
-        users = network.users[term]
-        is_partial = len(users) == 1 and users[0].op is arithmetic.add
-        if term.op is arithmetic.add and not term.shape and not is_partial:
-            addends = _addends(network, term)
-            weighted = [
-                x
-                for x in addends
-                if x.op is arithmetic.multiply and not network.trainable.isdisjoint(x.args)
-            ]
-            neurons |= {term: addends} if len(weighted) >= 2 else {}
+    neurons = _neurons(network)
     depths, hidden = _depths(network, neurons)
     levels: dict[int, dict[frozenset[Term], list[Term]]] = defaultdict(lambda: defaultdict(list))
     for term, addends in neurons.items():
