@@ -47,7 +47,7 @@ def badly_wrong(loss):
 def modules(depth):
     tx.manual_seed(0)
     model = tx.nn.MLP([64, 32, 1], tx.nn.Tanh)
-    x, y = tx.randn(100, 64).numpy(), tx.randn(100, 1).numpy()
+    x, y = tx.randn(100, 64), tx.randn(100, 1)
     loss = tx.mse_loss(model(x), y)
     loss.backward()
     return tx.draw(loss, names=locals(), depth=depth)
@@ -56,7 +56,7 @@ def modules(depth):
 def deep():
     tx.manual_seed(0)
     model = tx.nn.MLP([16] * 50 + [1], tx.nn.Sigmoid)
-    x = tx.randn(100, 16).numpy()
+    x = tx.randn(100, 16)
     loss = model(x).mean()
     loss.backward()
     return tx.draw(loss, names=locals())

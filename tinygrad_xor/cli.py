@@ -126,13 +126,15 @@ def _check(experiment: Experiment) -> tuple[bool, str]:
 
 
 def _truth_table(name: str, experiment: Experiment, run: Run) -> str:
-    """In both networks, the first output is the function itself."""
-    lines = [f"  x1  x2  {name:>4}  output  prediction"]
-    rows = zip(INPUTS, experiment.t[:, 0], run.outputs[:, 0], run.classes == DIFFER, strict=True)
-    for (x1, x2), target, output, is_right in rows:
+    """The first output is the function itself. XNOR has a second, and the larger one wins."""
+    heading = "output" if run.outputs.shape[1] == 1 else "outputs (1, 0)"
+    lines = [f"  x1  x2  {name:>4}  {heading}  prediction"]
+    rows = zip(INPUTS, experiment.t[:, 0], run.outputs, run.classes == DIFFER, strict=True)
+    for (x1, x2), target, outputs, is_right in rows:
         guess = f"{target:.0f}" if is_right else f"{1 - target:.0f}  wrong"
-        guess = guess if np.isfinite(output) else "none"
-        lines.append(f"  {x1:2.0f}  {x2:2.0f}  {target:4.0f}  {output:6.3f}  {guess}")
+        guess = guess if np.isfinite(outputs).all() else "none"
+        numbers = "  ".join(f"{output:6.3f}" for output in outputs)
+        lines.append(f"  {x1:2.0f}  {x2:2.0f}  {target:4.0f}  {numbers}  {guess}")
     return "\n".join(lines)
 
 

@@ -4,10 +4,8 @@ import math
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..ops import Array
-from . import style
+from . import layout, style
 from .reading import Call
 from .sketch import Box, Sketch
 from .style import ALARM, FONT, INK, LINE, MUTED, cell, font, table
@@ -29,7 +27,6 @@ _LOOKS = {
         "margin": "0.12,0.1",
     },
 }
-_MAX_WIDTH = 1400  # points; a wider picture would be too small to read on a page
 _LONG_FORMULA = 19  # characters
 
 
@@ -45,9 +42,9 @@ def new_digraph(**attributes: str) -> "graphviz.Digraph":
 
 def to_digraph(sketch: Sketch, direction: str | None) -> "graphviz.Digraph":
     boxes, ids = sketch.boxes, box_ids(sketch.boxes)
-    beside = _beside(boxes)
-    direction = direction or ("LR" if _width(boxes, beside) <= _MAX_WIDTH else "TB")
-    graph = new_digraph(rankdir=direction, nodesep="0.3", ranksep="0.36")
+    beside = layout.side_leaves(boxes)
+    direction = direction or layout.best_direction(boxes, beside)
+    graph = new_digraph(rankdir=direction, nodesep="0.3", ranksep=str(layout.rank_gap(boxes)))
     graph.node_attr.update(shape="box", margin="0.08,0.05", width="0.3", height="0.25")
     graph.edge_attr.update(arrowsize="0.7", color=LINE, penwidth="1.2")
     _add_boxes(graph, sketch, ids, wide=direction == "TB")
@@ -63,20 +60,6 @@ def to_digraph(sketch: Sketch, direction: str | None) -> "graphviz.Digraph":
             graph.edge(*(ends[::-1] if turned else ends), **look)
     graph.graph_attr["label"] = f"<{_legend(boxes, sketch.caption)}>"
     return graph
-
-
-def _beside(boxes: list[Box]) -> dict[Box, bool]:
-    """Leaves that stand next to their op, so that a layer is one column; True for the far side."""
-    uses = Counter(arrow.source for box in boxes for arrow in box.arrows)
-    beside: dict[Box, bool] = {}
-    for box in boxes:
-        sources = [arrow.source for arrow in box.arrows]
-        own = [b for b in sources if uses[b] == 1 and not b.arrows and b.calls == box.calls]
-        if len(own) == len(sources):  # the main line starts at the first operand
-            own = own[1:] if any(np.ndim(b.shown) or b.kind == "constant" for b in own[1:]) else []
-        if len(own) <= 2:
-            beside.update(zip(own, (False, True), strict=False))
-    return beside
 
 
 def box_ids(boxes: list[Box]) -> dict[Box, str]:
@@ -110,13 +93,14 @@ def _card(box: Box, name: str, headings: list[str], wide: bool) -> str:
         return font(box.name, 11, MUTED)
     lines = [font(box.name, 11) if box.module else font(box.name, 13, bold=True)]
     if len(box.name + box.formula) > _LONG_FORMULA * (1 + wide):
-        lines += [font(line, 11) for line in style.wrapped(box.formula)]
+        lines += [font(line, 11) for line in style.wrapped(f"= {box.formula}")]
     elif box.formula:
-        lines[0] += font(f" = {box.formula}", 12)
+        gap = " " * (1 + (len(box.name) > 4))  # browsers set bold text wider than Graphviz does
+        lines[0] += font(f"{gap}= {box.formula}", 12)
     lines += [font(" · ".join(box.details), 9, MUTED)] * bool(box.details)
     lines += [font(note, 9, MUTED) for note in box.notes]
-    lines[:0] = [font(heading, 10, MUTED, bold=True) for heading in headings]
     lines[:0] = [font(box.module, 12, bold=True)] * bool(box.module)
+    lines[:0] = [font(heading, 10, MUTED, bold=True) for heading in headings]
     rows = [[cell(line)] for line in [*lines, _numbers(box, name, wide)] if line]
     for line in (line for alarm in box.alarms for line in style.wrapped(alarm)):
         rows.append([cell(font(line, 10, "#ffffff", bold=True), bgcolor=ALARM, cellpadding=2)])
@@ -201,18 +185,3 @@ def _legend(boxes: list[Box], caption: str) -> str:
     rows = [[cell(" ", height=8)], *([cell(part)] for part in parts)]
     rows += [[cell(font(caption, 10, MUTED))]] * bool(caption)
     return table(rows, cellpadding=1)
-
-
-def _width(boxes: list[Box], beside: dict[Box, bool]) -> float:
-    """Roughly how wide the picture would be from left to right, in points."""
-    ranks = dict.fromkeys(boxes, 0)
-    for box in reversed(boxes):
-        for source in (arrow.source for arrow in box.arrows):
-            ranks[source] = max(ranks[source], ranks[box] + (source not in beside))
-    widths: dict[int, float] = {}
-    for box, rank in ranks.items():
-        grid = style.as_grid(box.shown)
-        numbers = 38 * (3 if grid is None else grid.shape[1]) + 25
-        text = 6 * min(len(box.name + box.formula + box.module) + 3, 26)
-        widths[rank] = max(widths.get(rank, 0), numbers, text)
-    return sum(width + 40 for width in widths.values())

@@ -76,6 +76,7 @@ def _worth_keeping(
     groups, first = leaves + steps, steps[:1]
     read_first = {parent for group in first for node in group.nodes for parent in node.inputs}
     named_leaves = [group for group in leaves if group.nodes[0] in reading.named]
+    first_leaves = [group for group in leaves if group.nodes[0] in read_first]
     wanted = [
         *steps[-1:],
         *few((g for g in groups if not reading.alarms.keys().isdisjoint(g.nodes)), room - 1),
@@ -83,7 +84,7 @@ def _worth_keeping(
         *(named_leaves if len(named_leaves) <= room // 3 else []),
         *steps[-2:],
         *first,
-        *few((g for g in leaves if g.nodes[0] in read_first), 4),
+        *(first_leaves if len(first_leaves) <= 3 else []),
     ]
     return set(list(dict.fromkeys(wanted))[:room])
 

@@ -119,10 +119,8 @@ class Sketch:
         if group.module is not None:
             box = self._node_box(nodes[-1])
             box.kind, box.node, box.module = "folded", None, self._module_title(group.module)
-            weights = [n for n in nodes if reading.kind(n) == "parameter"]
-            box.details += [counted(sum(np.size(n._value) for n in weights), "parameter")] * bool(
-                weights
-            )
+            weights = sum(np.size(n._value) for n in nodes if reading.kind(n) == "parameter")
+            box.details += [counted(weights, "parameter")] if weights else []
         elif len(nodes) == 1:
             box = self._node_box(nodes[0])
         else:
@@ -145,35 +143,25 @@ class Sketch:
             box.no_gradient = "no gradient" if reading.replayed else "no gradient yet"
         elif kind == "parameter" and not node.requires_grad:
             box.no_gradient = "frozen"
-        box.notes, box.alarms = (
-            reading.notes(node),
-            list(reading.alarms.get(node, ())),
-        )
+        box.notes, box.alarms = reading.notes(node), list(reading.alarms.get(node, ()))
         return box
 
     def _run_box(self, nodes: list[Node], depth: int) -> Box:
+        """Many leaves of one kind, or many ops inside `depth` open modules."""
         reading = self.reading
-        ops = Counter(op_name(node) for node in nodes if node.op is not None)
-        if ops:
-            title = counted(ops.total(), "op")
-            lines = [f"{count:,} {name}" for name, count in ops.most_common(3)]
-            lines += [f"and {counted(len(ops) - 3, 'other kind')}"] * (len(ops) > 3)
-        else:
-            title, lines = (
-                counted(len(nodes), "parameter" if nodes[0].requires_grad else "input"),
-                [],
-            )
-        first = next(node for node in nodes if (node.op is not None) == bool(ops))
-        ends = [reading.name(node) for node in (first, nodes[-1])]
-        modules = [
-            call.name
-            for node in (first, nodes[-1])
-            for call in reading.calls(node)[depth : depth + 1]
-        ]
-        if ops and len(set(modules)) == 2:
-            lines.insert(0, f"modules {' … '.join(modules)}")
-        span = " … ".join(ends)
-        return Box("folded", title, details=[span], notes=lines, size=self._largest(nodes))
+        results = [node for node in nodes if node.op is not None]
+        shown = results or nodes
+        noun = "op" if results else "parameter" if nodes[0].requires_grad else "input"
+        box = Box("folded", counted(len(shown), noun), size=self._largest(nodes))
+        box.details = [f"{reading.name(shown[0])} … {reading.name(shown[-1])}"]
+        first, last = (reading.calls(node)[depth:] for node in (shown[0], shown[-1]))
+        if results and first and last and first[0].name != last[0].name:
+            box.notes.append(f"modules {first[0].name} … {last[0].name}")
+        ops = Counter(map(op_name, results))
+        box.notes += [f"{count:,} {name}" for name, count in ops.most_common(3)]
+        if len(ops) > 3:
+            box.notes.append(f"and {counted(len(ops) - 3, 'other kind')}")
+        return box
 
     def _module_title(self, name: str) -> str:
         module = self.reading.names.modules[name]
@@ -253,6 +241,8 @@ def _formula(node: Node, words: list[str]) -> str:
         if name in _SIGNS:
             left = f"({words[0]})" if name == "power" and words[0].startswith("-") else words[0]
             return f"{left} {_SIGNS[name]} {words[1]}"
+        if name == "negative":
+            return f"-{words[0]}"
         if name == "getitem":
             arrays = iter(words[1:])
             key = [next(arrays) if k == OPERAND else _index(k) for k in node.settings["key"]]

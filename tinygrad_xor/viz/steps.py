@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import ArgumentError
 from ..ops import Array
 from . import dot, style
+from .chain_rule import Product
 from .render import render, write
 from .sketch import Arrow, Box, Sketch
 
@@ -77,29 +78,34 @@ class _Story:
         if box.gradient is None:
             body = _remark(f"Folded. The largest gradient inside is {style.number(box.size)}.")
             return self._section("backward", box, edges, box.name, body)
-        body, shares = "", []
+        parts, shares = [], []
         total = _term(self.sketch.slope(box), box.gradient)
         for user, arrow in uses:
             product = self.sketch.product(user, arrow)
             if product is None or user.node is None or arrow.position is None:
-                body += _remark(f"Through {user.title}, where the details are folded.")
+                parts.append(_remark(f"Through {user.title}, where the details are folded."))
                 continue
-            shares.append(
-                _term(f"through {user.name}", self.reading.share(user.node, arrow.position))
-            )
-            factors = [_sign("Σ")] * product.is_summed
-            factors += [_term(*product.left), _sign(product.sign), _term(*product.right)]
-            body += _remark(f"Through {user.title}:")
-            body += _row([*factors, _sign("="), total if len(uses) == 1 else shares[-1]])
-            body += _remark(product.remark) * bool(product.remark)
+            share = self.reading.share(user.node, arrow.position)
+            shares.append(_term(f"through {user.name}", share))
+            equation = _equation(product, total if len(uses) == 1 else shares[-1])
+            parts.append(_remark(f"Through {user.title}:") + equation)
             if not np.isfinite(user.gradient).all() and np.isfinite(box.gradient).all():
-                body += _remark("The product is worked out in a form that does not overflow.")
+                parts[-1] += _remark("The product is worked out in a form that does not overflow.")
         if len(shares) == len(uses) > 1:
-            body += _remark("It was used more than once, so its shares add up.")
-            body += _row([_sign("+").join(shares), _sign("="), total])
+            added = _row([_sign("+").join(shares), _sign("="), total])
+            parts.append(_remark("It was used more than once, so its shares add up:") + added)
         elif len(shares) < len(uses) or not uses:
-            body += _remark("The backward pass starts here.") * (not uses) + _row([total])
+            parts.append(
+                _remark("In all:" if uses else "The backward pass starts here:") + _row([total])
+            )
+        body = "".join(f'<div class="part">{part}</div>' for part in parts)
         return self._section("backward", box, edges, self.sketch.slope(box), body)
+
+
+def _equation(product: Product, result: str) -> str:
+    factors = [_term(*product.left), _sign(product.sign), _term(*product.right)]
+    row = _row([_sign("Σ")] * product.is_summed + factors + [_sign("="), result])
+    return row + _remark(product.remark) * bool(product.remark)
 
 
 def _text(text: str) -> str:

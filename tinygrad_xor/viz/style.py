@@ -18,7 +18,7 @@ POSITIVE, NEGATIVE = SERIES[:2]
 # One shade for each power of ten. They darken steadily, so they need no colour vision, and the
 # scale is the same in every picture, so two pictures can be compared.
 SHADES = ("#fffbe0", "#fef0b8", "#fddc9f", "#fbc097", "#efa3b4", "#c08ad6", "#6f4bb3")
-STROKES = ("#e6d98a", "#e8c654", "#f0a73e", "#ee8350", "#cf5580", "#8d3fb0", "#46208c")
+STROKES = ("#ddd07e", "#e8c654", "#f0a73e", "#ee8350", "#cf5580", "#8d3fb0", "#46208c")
 SHADE_NAMES = ("<1e-4", "1e-4", "0.001", "0.01", "0.1", "1", "≥10")
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_ENTRIES = 8, 8, 36
