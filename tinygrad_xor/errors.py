@@ -2,6 +2,8 @@
 
 import numbers
 
+_WHOLE = (int, numbers.Integral)  # `int` is the quick test
+
 
 class Error(Exception):
     """The base of everything that this library refuses to do."""
@@ -37,6 +39,6 @@ class CompileError(Error, RuntimeError):
 
 def whole_number(value: object, name: str, least: int = 1) -> int:
     """`value` as an int, if it is a count that the setting `name` can take."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, _WHOLE) or int(value) < least:
         raise ArgumentError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..errors import ArgumentError, Error, OutOfRangeError, ShapeError, UnsupportedError
 from ..ops import Array, Op
@@ -71,7 +72,7 @@ def run(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Tensor:
     return node
 
 
-def forward(op: Op, args: list[Array], settings: dict[str, Any]) -> np.ndarray:
+def forward(op: Op, args: list[Array], settings: dict[str, Any]) -> ndarray:
     if isinstance(op, Primitive):  # it may write in its arguments, or in its last result
         return to_array(op.forward(*map(copy.copy, args), **settings))
     try:
@@ -80,7 +81,7 @@ def forward(op: Op, args: list[Array], settings: dict[str, Any]) -> np.ndarray:
         if isinstance(error, Error):
             raise
         raise refusal(op, args, error) from error
-    return out if type(out) is np.ndarray else np.asarray(out)
+    return out if type(out) is ndarray else np.asarray(out)
 
 
 def refusal(op: Op, args: list[Array], error: Exception) -> Error:

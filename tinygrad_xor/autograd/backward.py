@@ -90,11 +90,11 @@ def _fit_shape(part: Array, shape: tuple[int, ...], op_name: str) -> Array:
         part = total(part, axis=tuple(range(extra)), keepdims=False)
         if part.shape == shape:
             return part
-    spread = tuple([i for i, n in enumerate(part.shape) if n != 1 == shape[i - part.ndim]])
-    if spread:
-        part = total(part, axis=spread, keepdims=True)
-    if part.shape == shape:
-        return part
+    if 1 in shape:
+        spread = tuple([i for i, n in enumerate(part.shape) if n != 1 == shape[i - part.ndim]])
+        part = total(part, axis=spread, keepdims=True) if spread else part
+        if part.shape == shape:
+            return part
     try:
         if isinstance(part, Node):
             return np.broadcast_to(part, shape)  # type: ignore[call-overload]

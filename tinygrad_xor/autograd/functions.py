@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import ArgumentError, ShapeError, whole_number
 from ..ops import activations, arithmetic, linalg, logic, losses, shapes, transcendental
 from .convert import to_dtype
-from .numpy_api.table import integers, reduced_axes
+from .numpy_api.table import reduced_axes
 from .random import rand
 from .tensor import Tensor, as_float, as_tensor
 from .value import Value, to_values
@@ -186,12 +186,10 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Tensor:
 
 def pair(value: Any, name: str, least: int = 1) -> tuple[int, int]:
     """A setting for height and width, given as one number or two."""
-    both = integers(value) if np.asarray(value).dtype.kind in "iu" else ()
-    if len(both) not in (1, 2) or min(both) < least:
-        raise ArgumentError(
-            f"{name} takes one or two whole numbers from {least} up, not {value!r}."
-        )
-    return both[0], both[-1]
+    both = value if isinstance(value, tuple | list | np.ndarray) else (value, value)
+    if len(both) not in (1, 2):
+        raise ArgumentError(f"{name} takes one number, or a height and a width, not {value!r}.")
+    return whole_number(both[0], name, least), whole_number(both[-1], name, least)
 
 
 def _patches(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: float) -> Any:
@@ -209,7 +207,7 @@ def _patches(x: Any, size: Any, stride: Any, padding: Any, dilation: Any, fill: 
             f"A window of {reach[0]}x{reach[1]} needs images of shape (batch, channels, height, "
             f"width) that are at least as large, not {x.shape}. Reshape or pad them."
         )
-    if np.any(margins):
+    if any(map(any, margins)):
         x = np.pad(x, [(0, 0)] * (x.ndim - 2) + margins, constant_values=fill)
     patches = shapes.windows(x, size=reach, stride=pair(stride, "stride"))
     return patches if dilation == (1, 1) else patches[..., :: dilation[0], :: dilation[1]]
@@ -257,7 +255,8 @@ def max_pool2d(
     Tensor([[[5.]]])
     """
     size = pair(kernel_size, "kernel_size")
-    if not isinstance(padding, str) and np.any(np.array(pair(padding, "padding", 0)) >= size):
+    margins = (0, 0) if isinstance(padding, str) else pair(padding, "padding", least=0)
+    if margins[0] >= size[0] or margins[1] >= size[1]:
         raise ArgumentError(f"With padding={padding}, a window of {size} would hold only padding.")
     stride = size if stride is None else stride
     return _patches(as_float(x), size, stride, padding, dilation, fill=-np.inf).max((-2, -1))

@@ -128,15 +128,15 @@ class Tensor(ArrayMethods):
                 "This Tensor depends on nothing that needs a gradient. Give a leaf "
                 "requires_grad=True, and look for no_grad(), detach() or .data on the way."
             )
-        if gradient is None and self.size != 1:
+        if gradient is not None:
+            seed = self._fitted(gradient, "The upstream gradient", broadcast=False)._value
+        elif self.size == 1:
+            seed = np.array(1, self.dtype, ndmin=self.ndim)
+        else:
             raise GraphError(
                 f"backward() needs one number, but this Tensor has shape {self.shape}. "
                 "Use .sum() or .mean() first, or pass the upstream gradient."
             )
-        if gradient is None:
-            seed = np.ones(self.shape, self.dtype)
-        else:
-            seed = self._fitted(gradient, "The upstream gradient", broadcast=False)._value
         if is_tracing():
             with using(grad=False):
                 accumulate(self, wrap(seed), pull_as_tensors)

@@ -22,6 +22,8 @@ def times(g: Array, slope: Array) -> Array:
     """
     if type(g) is float and isinstance(slope, _SCALARS):
         return g * float(slope) if g and slope else 0.0
+    if type(g) is type(slope) is np.ndarray:  # the commonest call in a backward pass
+        return _times(g, slope)
     return absorbing_multiply(g, slope)
 
 

@@ -49,9 +49,10 @@ def _windows(x: Array, *, size: Shape, stride: Shape) -> Array:
 def _overlap_add(patches: Array, *, stride: Shape, shape: Shape) -> Array:
     """Add patches back where `windows` took them from."""
     out = np.zeros(shape, patches.dtype)
-    rows, columns, height, width = patches.shape[-4:]
+    (rows, columns, height, width), (down, across) = patches.shape[-4:], stride
     for i, j in itertools.product(range(height), range(width)):
-        out[..., i :: stride[0], j :: stride[1]][..., :rows, :columns] += patches[..., i, j]
+        covered = out[..., i : i + rows * down : down, j : j + columns * across : across]
+        covered += patches[..., i, j]
     return out
 
 

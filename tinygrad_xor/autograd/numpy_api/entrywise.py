@@ -9,7 +9,7 @@ from ...errors import UnsupportedError
 from ...ops import Array, arithmetic, logic, shapes
 from ...ops.op import quiet
 from ..convert import to_dtype
-from .table import cast, fresh, implements, integers, operand
+from .table import cast, fresh, implements, integers, many_axes, operand
 
 implements(np.positive, np.conjugate)(lambda x: arithmetic.identity(x))
 implements(np.copy)(lambda a: arithmetic.identity(a))
@@ -22,8 +22,12 @@ implements(np.astype)(lambda x, dtype, copy=True: arithmetic.astype(x, dtype=to_
 implements(np.iscomplexobj)(lambda x: False)
 implements(np.shape)(lambda a: getattr(a, "shape", ()))
 implements(np.ndim)(lambda a: getattr(a, "ndim", 0))
-implements(np.size)(lambda a, axis=None: np.size(a._value, axis))
 implements(np.result_type)(lambda *xs: np.result_type(*[getattr(x, "_value", x) for x in xs]))
+
+
+@implements(np.size)
+def size(a: Array, axis: Any = None) -> int:
+    return math.prod(np.shape(a)[i] for i in many_axes(axis, np.ndim(a)))
 
 
 @implements(np.where)

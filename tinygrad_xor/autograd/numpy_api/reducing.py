@@ -22,7 +22,9 @@ def _real(a: Array, dtype: Any = None) -> Array:
 
 @implements(np.sum)
 def sum_(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return cast(_reduce(reductions.total, cast(operand(a), dtype), axis, keepdims), dtype)
+    if dtype is not None:
+        return cast(sum_(cast(operand(a), dtype), axis, keepdims=keepdims), dtype)
+    return _reduce(reductions.total, operand(a), axis, keepdims)
 
 
 @implements(np.mean)

@@ -76,7 +76,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dic
 def operand(x: Any) -> Array:
     """Something with a shape and a dtype: a Tensor as it is, and anything else converted."""
     if hasattr(x, "__apply_op__"):
-        return x if hasattr(x, "shape") else reshape(x, shape=())  # a Value
+        return x if hasattr(type(x), "shape") else reshape(x, shape=())  # a Value
     if holds_nodes(x):
         return np.stack([operand(item) for item in x])
     return x if type(x) is np.ndarray and x.dtype.kind in "biuf" else to_array(x)
@@ -117,11 +117,13 @@ def many_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """The axes of a reduction, in order. As in NumPy, a single number has an axis 0 to reduce."""
-    return () if ndim == 0 and axis in (0, -1) else tuple(sorted(many_axes(axis, ndim)))
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    return (one_axis(axis, ndim),) if type(axis) is int else tuple(sorted(many_axes(axis, ndim)))
 
 
 def integers(values: Any) -> tuple[int, ...]:
     """A shape or the like, given as one integer or as several."""
-    if isinstance(values, tuple | list) or np.ndim(values):
-        return tuple([operator.index(value) for value in values])
+    if isinstance(values, (tuple, list)) or (type(values) is not int and np.ndim(values)):
+        return tuple(map(operator.index, values))
     return (operator.index(values),)
