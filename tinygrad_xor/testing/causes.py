@@ -43,7 +43,7 @@ def find_cut(
         for node, constant, terms, longer in _moved_constants(run, near, far, live, upstream, seed):
             # A constant that jumps, as a mask does, is a kink and not a cut.
             if 1.3 * np.abs(terms).sum() < np.abs(longer).sum() < np.inf:
-                cut = run.tape.cuts.get(constant) or _last_read(run, near, node)
+                cut = run.tape.cuts.get(constant) or _last_exit(run, near, node)
                 effects[cut] += terms.sum()
                 users[cut] = node
                 gross += np.abs(terms).sum()
@@ -64,6 +64,9 @@ def _moved_constants(
     for node, *others in zip(run.nodes, near.nodes, far.nodes, strict=True):
         if node not in live or node not in upstream or not node.inputs:
             continue
+        if repr(node.settings) != repr(others[0].settings):
+            outs = (node.op.forward(*node.saved[1:], **other.settings) for other in others)
+            yield node, None, *(upstream[node] * (out - node.saved[0]) for out in outs)  # type: ignore[misc]
         for i, (rule, parent) in enumerate(zip(node.op.rules, node.inputs, strict=False), 1):
             before = np.asarray(node.saved[i])
             if parent in live or rule is None or before.dtype.kind != "f":
@@ -75,12 +78,12 @@ def _moved_constants(
                     yield node, parent, part * moves[0], part * moves[1]
 
 
-def _last_read(run: Run, near: Run, user: Any) -> Cut | None:
-    """The latest read before `user` was made whose numbers have moved."""
+def _last_exit(run: Run, near: Run, user: Any) -> Cut | None:
+    """The latest exit from the graph before `user` was made whose numbers have moved."""
     limit = sum(node.order < user.order for node in run.tape.places)
     moved = [
         cut
-        for (count, cut), (_, other) in zip(run.tape.reads, near.tape.reads, strict=False)
+        for (count, cut), (_, other) in zip(run.tape.exits, near.tape.exits, strict=False)
         if count <= limit and not np.array_equal(cut.numbers, other.numbers)
     ]
     return moved[-1] if moved else None
@@ -93,6 +96,16 @@ def find_kink(runner: Runner, run: Run, variable: Variable, entry: int, rough: l
         for node, other in zip(reversed(run.nodes), reversed(near.nodes), strict=True):
             for before, after in zip(node.saved[1:], other.saved[1:], strict=True):
                 is_choice = np.asarray(before).dtype.kind != "f"
-                if (node in suspects or is_choice) and not np.array_equal(before, after):
+                if np.array_equal(before, after):
+                    continue
+                if node in suspects or is_choice or _is_steep(node, before != after):
                     return node
     return None
+
+
+def _is_steep(node: Any, moved: Array) -> bool:
+    """Whether an entry that moves has an infinite slope, which a gradient of 0 may have absorbed."""
+    if not node.op.elementwise or node.op.rules[0] is None:
+        return False
+    slope = call_rule(node.op.rules[0], np.ones_like(node.saved[0]), node.saved, node.settings)
+    return bool(np.any(~np.isfinite(slope) & moved))

@@ -9,12 +9,13 @@ from ..autograd.places import quote
 from ..ops import Array
 from .arguments import Arguments, Variable
 from .causes import find_cut, find_kink
-from .compare import LEEWAY, RIGHT, WRONG, Subject, compare, signed_weights
+from .compare import LEEWAY, RIGHT, UNSURE, WRONG, Subject, compare, signed_weights
 from .formulas import gradients_in
 from .hints import Evidence, basic_seeds
 from .outcomes import CheckError, GradientError, Report, UndecidedError
 from .replay import Fault, Replay, replay, within_domain
 from .runs import Run, Runner, flat
+from .slopes import EPS
 
 WORK = 12_000  # small ops, times the entries that may be moved one at a time
 
@@ -30,6 +31,7 @@ class Check:
             order, f"derivative of order {order}"
         )
         self.entries = self.moved = 0
+        self.noise, self.eps = 0.0, self.run.tape.eps
         self.used = np.isfinite(self.centre)  # an infinity among the results is taken for a mask
         if np.isnan(self.centre).any() or (self.centre.size and not self.used.any()):
             source = "function" if order == 1 else "derivative of the order below"
@@ -65,18 +67,18 @@ class Check:
             self.centre,
             np.array([*seeds.values()]),
             budget=size if is_small else max(int(affordable / 2 / len(variables)), 2),
-            eps=self.run.tape.eps,
+            eps=self.eps,
+            noise=self.noise,
             **extras,
         )
         finding = compare(subject, claims, self.rng)
         self.entries, self.moved = self.entries + size, self.moved + len(finding.entries)
         return Evidence(subject, claims, finding, list(seeds), variable.shape)
 
-    def replay(self, seed: Array, rounding: dict[Any, Array]) -> Replay:
+    def replay(self, upstream: dict[Any, Array], rounding: dict[Any, Array]) -> Replay:
         # What is left where terms cancel is no gradient, and does not put an op to use.
         upstream = {
-            node: np.where(np.abs(g) < rounding[node], 0, g)
-            for node, g in self.run.gradients(seed).items()
+            node: np.where(np.abs(g) < rounding[node], 0, g) for node, g in upstream.items()
         }
         return replay(self.run, self.run.descendants(self.runner.variables), upstream, self.rng)
 
@@ -91,23 +93,28 @@ class GraphCheck(Check):
             seeds["a random mixture of the results"] = mixture
         last = [*seeds.values()][-1]
         rounding = self.run.rounding(last, self.rng)
-        ops = self.replay(last, rounding)
+        upstream = self.run.gradients(last)
+        self.noise = self.run.noise(upstream)
+        ops = self.replay(upstream, rounding)
+        self.eps = max(self.eps, ops.eps)
         sure = [fault for fault in ops.faults if not fault.may_be_harmless]
         if sure:
             raise self._blame(sure[0])
+        last_digits = (
+            1e3 * EPS * max((np.abs(g).max(initial=0) for g in upstream.values()), default=0)
+        )
         doubts = []
         for variable, evidence in self._whole(seeds, rounding):
             if evidence.finding.verdict == WRONG:
-                raise self._explain(variable, evidence, ops) or self._inner_kink(
-                    variable, evidence, ops
-                )
-            if evidence.finding.verdict != RIGHT:
+                error = self._explain(variable, evidence, ops)
+                if error := error or self._inner_kink(variable, evidence, ops, last_digits):
+                    raise error
+            elif evidence.finding.verdict == UNSURE:
                 doubts.append((variable, evidence))
         # Where rounding blurs the whole, right rules and an unbroken graph still prove it right.
         for variable, evidence in doubts:
-            if error := self._explain(variable, evidence, ops) or self._blur(
-                variable, evidence, ops
-            ):
+            error = self._explain(variable, evidence, ops)
+            if error := error or self._blur(variable, evidence, ops):
                 raise error
         return Report(self.entries, self.moved, ops.checked, self.order)
 
@@ -150,33 +157,37 @@ class GraphCheck(Check):
             is_wrong = evidence.finding.verdict == WRONG
             return self._blame(ops.faults[0]) if ops.faults and is_wrong else None
         cut, user = found
-        owner = cut and cut.rule_of
+        owner = cut.rule_of.op.name if cut and cut.rule_of is not None else None
         if cut is None:
             cause = f"numbers that depend on it leave the graph, as by .data, and return.{self.place(user)}"
         elif owner is None:
             cause = f"the graph is cut by {cut.how}.{quote(cut.place)}"
         else:
-            cause = (
-                f"the rule of {owner.op.name} cuts its own graph by {cut.how}.{quote(cut.place)}"
-            )
+            cause = f"the rule of {owner} cuts its own graph by {cut.how}.{quote(cut.place)}"
         marks = {user: f"takes a constant from {cut.how}" if cut else "takes a constant that moves"}
         return GradientError(
             f"The {self.what} of {variable.name} is wrong{'' if owner else ', though no rule is'}: "
             f"{cause}\n{evidence.worst_entry('autodiff')}",
-            op=owner.op.name if owner else None,
+            op=owner,
             argument=variable.name,
             root=self.run.root,
             marks=marks,
         )
 
-    def _inner_kink(self, variable: Variable, evidence: Evidence, ops: Replay) -> CheckError:
-        entry = evidence.finding.entries[evidence.finding.worst()[1]]
+    def _inner_kink(
+        self, variable: Variable, evidence: Evidence, ops: Replay, last_digits: float
+    ) -> CheckError | None:
+        """The error for a miss that no rule or cut accounts for, unless it is the rules' rounding."""
+        found, worst = evidence.finding, evidence.finding.worst()
+        entry = found.entries[worst[1]]
         node = find_kink(self.runner, self.run, variable, entry, ops.rough)
         if node is not None:
             why = (
                 f"{node.op.name} is at a kink, a tie or an edge here, where the chain rule does not "
                 f"hold. Move the point a little.{self.place(node)}"
             )
+        elif abs(found.claimed[worst] - found.measured[worst]) < last_digits:
+            return None
         else:
             why = (
                 "a Python branch changes here, as at a kink, or rounding swamps a term. "
@@ -242,6 +253,7 @@ class FormulaCheck(Check):
             automatic = self.run.gradients(self.used * 1.0)
         except GradientError:  # the rules are not on trial
             automatic = {}
+        self.noise = self.run.noise(automatic)
         wrong, unsure = {}, {}
         for variable, claims in self.formula({}).items():
             other = variable.gather(automatic)

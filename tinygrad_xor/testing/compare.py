@@ -10,6 +10,7 @@ from .slopes import EPS, Samples, estimate, long_ladder, short_ladder
 
 LEEWAY = 2e-7  # of a slope: what a right rule may lose to rounding, with a float32 constant in it
 RESOLUTION = 4.5e-6  # of a slope: the widest tolerance that still shows an error of 1 in 100,000
+MARGIN = 3  # a claim is wrong only when it misses by this many error bounds
 NEGLIGIBLE = 1e-9  # an uncertainty that does not matter, as in a saturated slope
 
 RIGHT, UNSURE, WRONG = 0, 1, 2
@@ -27,6 +28,7 @@ class Subject:
     budget: int  # how many entries to move one at a time
     entrywise: bool = False  # each output depends on its own entry alone, so all can move at once
     eps: float = EPS
+    noise: float = 0.0  # the rounding error of the results, where it is known
     slack: Array = 0.0  # the rounding error of the claims, where it is known
     suspects: Array = ()  # entries that must be among those moved
 
@@ -89,16 +91,19 @@ def _judge(subject: Subject, claims: Array, entries: Array, thorough: bool) -> F
     steps = (long_ladder if thorough else short_ladder)(np.abs(subject.point[entries]))
     samples = _sample_entries(subject, entries, steps)
     finding = _verdicts(subject, claims, entries, samples, thorough)
-    if thorough and finding.verdict == WRONG:
-        # Short steps can miss a term that rounds, as in `sin(x + 1e9)`. Long steps do not.
-        coarse = _verdicts(subject, claims, entries, samples.coarse(), thorough)
-        differs = np.abs(coarse.measured - finding.measured) > coarse.tolerance + finding.tolerance
-        credible = differs & (coarse.tolerance < 0.3 * np.abs(coarse.measured))
-        was_frozen = (finding.low == 0) & (finding.high == 0)
-        coarse.verdicts = np.maximum(coarse.verdicts, np.where(was_frozen, RIGHT, UNSURE))
-        better = credible & (finding.verdicts == WRONG) & (was_frozen | (coarse.verdicts != WRONG))
+    # Over short steps, rounding can freeze a term of the function, and so hide its slope.
+    for is_blur, view in ((True, samples.blurred), (False, samples.coarse)):
+        if not thorough or finding.verdict == RIGHT:
+            break
+        other = _verdicts(subject, claims, entries, view(), thorough)
+        gap = np.abs(other.measured - finding.measured)
+        is_clear = other.tolerance < np.maximum(0.3 * gap, 0.01 * finding.tolerance * is_blur)
+        is_trusted = is_blur | ((finding.low == 0) & (finding.high == 0))
+        other.verdicts = np.maximum(other.verdicts, np.where(is_trusted, RIGHT, UNSURE))
+        is_news = (other.verdicts < finding.verdicts + is_trusted) | is_blur
+        better = is_clear & is_news & (finding.verdicts != RIGHT) & (other.low == other.high)
         for name in ("low", "high", "tolerance", "verdicts"):
-            getattr(finding, name)[better] = getattr(coarse, name)[better]
+            getattr(finding, name)[better] = getattr(other, name)[better]
     return finding
 
 
@@ -118,9 +123,11 @@ def _sample_entries(subject: Subject, entries: Array, steps: Array) -> Samples:
 
     above, below = side(steps), side(-steps)
     if subject.entrywise:
-        return Samples(steps, above, subject.centre[entries], below, subject.eps)
+        return Samples(steps, above, subject.centre[entries], below, subject.eps, subject.noise)
     steps = np.repeat(steps, len(subject.centre), axis=1)
-    return Samples(steps, above, np.tile(subject.centre, len(entries)), below, subject.eps)
+    return Samples(
+        steps, above, np.tile(subject.centre, len(entries)), below, subject.eps, subject.noise
+    )
 
 
 def _verdicts(
@@ -147,17 +154,23 @@ def _verdicts(
         max(LEEWAY, 30 * subject.eps) * size
         + np.broadcast_to(subject.slack, claims.shape)[:, entries]
     )
-    error, doubt = weigh(slopes.error) + leeway, weigh(slopes.doubt) + leeway
+    error, doubt = weigh(slopes.error) + leeway, MARGIN * weigh(slopes.doubt) + leeway
     claimed = claims[:, entries]
     miss = np.abs(claimed - middle) - half
 
-    negligible = NEGLIGIBLE * coarseness * weigh(np.maximum(slopes.steepest, 1))
+    resolution = min(RESOLUTION * coarseness, 1e-2)
+    # Where the slope is near 0, the uncertainty is measured against the slopes round about.
+    negligible = weigh(
+        NEGLIGIBLE * coarseness * np.maximum(slopes.steepest, 1)
+        + resolution * np.minimum(slopes.steepest, 1)
+    )
     if not thorough:
         negligible = negligible * ((claimed == 0) & (size == 0))
-    sharp = np.maximum(min(RESOLUTION * coarseness, 1e-2) * size, negligible)
+    sharp = np.maximum(resolution * size, negligible)
     right = ((miss <= error) & (error <= sharp)) | ((miss <= doubt) & (doubt <= sharp))
     singular = weigh(slopes.singular * 1.0) > 0
-    wrong = ~(miss <= doubt) & np.isfinite(doubt) & ~(singular & ~np.isfinite(claimed))
+    may_be_infinite = ~np.isfinite(claimed) & (singular | (doubt > np.maximum(1e-3 * size, sharp)))
+    wrong = ~(miss <= doubt) & np.isfinite(doubt) & ~may_be_infinite
     verdicts = np.where(right & np.isfinite(size), RIGHT, np.where(wrong, WRONG, UNSURE))
     return Finding(entries.copy(), claimed, middle - half, middle + half, doubt, verdicts, singular)
 
@@ -213,7 +226,9 @@ def _miss_along(subject: Subject, claim: Array, direction: Array) -> float:
             np.array([subject.function(subject.point + step * direction)[used] for step in signed])
             for signed in (steps, -steps)
         )
-        slopes = estimate(Samples(steps, above, subject.centre[used], below, subject.eps))
+        slopes = estimate(
+            Samples(steps, above, subject.centre[used], below, subject.eps, subject.noise)
+        )
         tolerance = np.hypot.reduce(seed[used] * slopes.doubt) + 1e4 * subject.eps * scale
         if tolerance <= 1e-8 * scale:
             break

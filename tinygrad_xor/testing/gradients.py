@@ -1,7 +1,6 @@
 """`check_gradients`: the front door, and higher orders as gradients of gradients."""
 
 import functools
-import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from ..autograd import as_tensor
 from ..autograd.backward import ancestors, walk
 from ..autograd.random import preserved_random_state
 from ..autograd.tensor import pull_as_tensors
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import ArgumentError, UnsupportedError, whole_number
 from .arguments import Arguments, Variable
 from .check import FormulaCheck, GraphCheck
 from .compare import signed_weights
@@ -43,8 +42,7 @@ def check_gradients(
             f"fn and expected= must be functions, which can be called at nearby points, not a "
             f"{type(culprit).__name__}. Write check_gradients(lambda x: ..., x)."
         )
-    if isinstance(order, bool) or not isinstance(order, numbers.Integral) or order < 1:
-        raise ArgumentError(f"order is a whole number from 1 up, not {order!r}.")
+    order = whole_number(order, "order")
     if expected and order > 1:
         raise ArgumentError(
             "expected= gives first derivatives, so order must be 1. To check a formula for the "

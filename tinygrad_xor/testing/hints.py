@@ -53,10 +53,12 @@ class Evidence:
         row = int(np.flatnonzero((found.verdicts == WRONG).any(1))[-1])
         seed, claim = subject.seeds[row], self.claims[row]
         wrong, measured = found.verdicts[row] == WRONG, found.measured[row]
-        claimed, room = found.claimed[row], found.tolerance[row] + (found.high - found.low)[row]
+        claimed, room = found.claimed[row], found.tolerance[row] + 1e-6 * np.abs(measured)
 
         def explains(candidate: Array) -> bool:
-            return not np.any(np.abs(candidate - measured) > room + 1e-6 * np.abs(measured))
+            return not np.any(
+                (candidate < found.low[row] - room) | (candidate > found.high[row] + room)
+            )
 
         if not np.isfinite(claimed[wrong]).all():
             return "it is not finite here. Look for 0/0, inf/inf or 0 * inf in the formula."
@@ -73,7 +75,7 @@ class Evidence:
         if 0 < abs(factor) < np.inf and explains(claimed / factor):
             kind = "a constant factor" if np.count_nonzero(wrong) > 1 else "a factor"
             return f"it is off by {kind}: {factor:.7g} times the true gradient."
-        if np.count_nonzero(wrong) == 1 and not (found.verdicts[row][~wrong]).any():
+        if np.count_nonzero(wrong) == 1 < len(wrong) and not (found.verdicts[row][~wrong]).any():
             return "the other entries that were tried are right."
         return None
 

@@ -34,6 +34,7 @@ class Replay:
     """What the ops showed. Each list starts with the node that is nearest to the result."""
 
     checked: int = 0
+    eps: float = EPS  # of the least precise op
     faults: list[Fault] = field(default_factory=list)
     unsure: list[Fault] = field(default_factory=list)  # among the user's own ops
     rough: list[Any] = field(default_factory=list)  # nodes at a kink, a jump or an infinite slope
@@ -48,7 +49,7 @@ def replay(
         result.checked += len(nodes)
         for position in _live_positions(nodes[0], live):
             evidence = _check(run, nodes, position, upstream, rng)
-            finding = evidence.finding
+            finding, result.eps = evidence.finding, max(result.eps, evidence.subject.eps)
             is_rough = (finding.singular | (finding.low != finding.high)).any(0)
             result.rough += [nodes[i % len(nodes)] for i in finding.entries[is_rough][:64]]
             if finding.verdict == WRONG:
@@ -122,10 +123,12 @@ def _check(
     signs = -np.sign(g) if entrywise or g.size == 1 else np.sign(g * signed_weights(rng, g.shape))
     seeds["the result, under a random upstream gradient"] = signs * rng.uniform(0.5, 1.5, g.shape)
     budget = int(np.clip(50_000 // (here.size + out.size + 1), 3, 48))
-    eps = max(EPS, float(np.finfo(out.dtype).eps))
+    eps = float(np.finfo(_working_type(op, function, here, out.dtype)).eps)
     subject = Subject(
         function, claim, here, centre, np.array([*seeds.values()]), budget, entrywise, eps
     )
+    if op.bypassed_rule:  # its rule reads a sigmoid's result, which has been rounded already
+        subject.slack = 4 * EPS * np.abs(subject.seeds)
     claims = np.array([claim(here, seed) for seed in subject.seeds])
     shown = shape if len(nodes) == 1 else ()
     return Evidence(subject, claims, compare(subject, claims, rng), list(seeds), shown)
@@ -157,3 +160,13 @@ def _is_entrywise(op: Op, function: Callable[[Array], Array], point: Array, cent
         np.array_equal(function(np.where(half, point, moved))[half], centre[half], equal_nan=True)
         for half in halves
     )
+
+
+def _working_type(op: Op, function: Callable[[Array], Array], point: Array, dtype: Any) -> Any:
+    """A user's op may work in float32 and hand back float64. Its results then end in zero bits."""
+    if not isinstance(op, Primitive) or dtype != np.float64:
+        return dtype
+    probes = np.concatenate([function(point * factor + 0.0137) for factor in (0.971, 0.013)])
+    fractions = np.frexp(probes[np.isfinite(probes) & (probes != np.round(probes))])[0]
+    is_narrow = np.any(fractions * 2**16 % 1) and not np.any(fractions * 2**24 % 1)
+    return np.float32 if is_narrow else dtype

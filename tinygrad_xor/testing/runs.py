@@ -14,7 +14,7 @@ from ..autograd import Node, Tensor, as_tensor
 from ..autograd.backward import ancestors, walk
 from ..autograd.mode import Watcher, current, using
 from ..autograd.places import Place, quote, users_place
-from ..autograd.tensor import as_float
+from ..autograd.tensor import Data, as_float
 from ..autograd.trees import flatten
 from ..errors import UnsupportedError
 from ..ops import Array, Op, Rule
@@ -34,10 +34,10 @@ class Sandbox(Watcher):
         self._gradients: dict[Tensor, Tensor | None] = {}
 
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
-        if op is astype and _is_narrow(settings["dtype"]):
+        if op is astype and settings["dtype"] in (np.float32, np.float16):
             settings = {"dtype": np.dtype(np.float64)}
         elif op is not astype:
-            operands = tuple([_widened(x) for x in operands])
+            operands = tuple([x.astype(np.float64) if _is_narrow(x) else x for x in operands])
         return run(op, operands, settings)
 
     def write(self, tensor: Any, source: Any) -> None:
@@ -53,13 +53,9 @@ class Sandbox(Watcher):
             tensor._grad = gradient
 
 
-def _is_narrow(dtype: Any) -> bool:
-    return dtype in (np.float32, np.float16)
-
-
-def _widened(x: Any) -> Any:
-    is_narrow = isinstance(x, Tensor | np.ndarray | np.generic) and _is_narrow(x.dtype)
-    return x.astype(np.float64) if is_narrow else x
+def _is_narrow(x: Any) -> bool:
+    dtype = getattr(x, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.char in "ef"
 
 
 @dataclass(eq=False)
@@ -68,9 +64,8 @@ class Cut:
 
     how: str
     place: Place | None
-    node: Node
     numbers: Array
-    rule_of: Node | None  # the node whose rule was running, while a higher derivative is built
+    rule_of: Any  # the node whose rule was running, while a higher derivative is built
 
 
 class Tape(Sandbox):
@@ -80,7 +75,7 @@ class Tape(Sandbox):
         super().__init__()
         self.places: dict[Node, Place | None] = {}
         self.cuts: dict[Node, Cut] = {}  # for a constant, the cut that it comes from
-        self.reads: list[tuple[int, Cut]] = []  # each with the number of nodes made before it
+        self.exits: list[tuple[int, Cut]] = []  # each with the number of nodes made before it
         self.work = 0.0  # in calls of a small op
         self.eps = EPS
         self._rule_of: Node | None = None
@@ -90,24 +85,29 @@ class Tape(Sandbox):
         if isinstance(result, Node):
             self.places[result] = users_place()
             self.work += 1 + np.size(result._value) / 500
-            if isinstance(result, Tensor) and _is_narrow(result.dtype):
+            if isinstance(result, Tensor) and _is_narrow(result):
                 self.eps = max(self.eps, float(np.finfo(result.dtype).eps))
-            if not (result.requires_grad and result.inputs):
-                how = "detach()" if op is detach else "" if current().grad else "no_grad()"
-                if cut := next(filter(None, (self._cut(x, how) for x in operands)), None):
-                    self.cuts[result] = cut
+            is_constant = not (result.requires_grad and result.inputs)
+            how = "detach()" if op is detach else None if current().grad else "no_grad()"
+            for x in operands:
+                cut = self._note(x, how if is_constant else None) if isinstance(x, Node) else None
+                if cut:
+                    self.cuts[result if is_constant else x] = cut
         return result
 
     def read(self, tensor: Any, how: str) -> None:
-        if cut := self._cut(tensor, how[0].lower() + how[1:]):
-            self.reads.append((len(self.places), cut))
+        self._note(tensor, how[0].lower() + how[1:])
 
-    def _cut(self, x: Any, how: str) -> Cut | None:
-        if not isinstance(x, Node) or x in self.cuts:
-            return self.cuts[x] if isinstance(x, Node) else None
-        source, how = (x.owner, ".data") if hasattr(x, "owner") else (x, how)
-        is_cut = how and source.requires_grad
-        return Cut(how, users_place(), source, source._value, self._rule_of) if is_cut else None
+    def _note(self, x: Any, how: str | None) -> Cut | None:
+        """Note that the numbers of `x` are used, outside the graph if `how` says by what."""
+        source, how = (x.owner, ".data") if isinstance(x, Data) else (x, how)
+        if x not in self.cuts and how and source.requires_grad:
+            cut = Cut(how, users_place(), source._value, self._rule_of)
+        else:
+            cut = self.cuts.get(x)  # type: ignore[assignment]
+        if cut and how:
+            self.exits.append((len(self.places), cut))
+        return cut
 
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         self._rule_of = node
@@ -170,6 +170,14 @@ class Run:
             node: 300 * EPS / _SHAKE * np.nan_to_num(abs(first[node] - g) + abs(second[node] - g))
             for node, g in exact.items()
         }
+
+    def noise(self, gradients: dict[Any, Array]) -> float:
+        """The rounding error of one result: each node's last digit, times its say in the result."""
+        terms = (np.ravel(g * node.saved[0]) for node, g in gradients.items() if node.inputs)
+        sizes = [np.hypot.reduce(term[np.isfinite(term)], initial=0) for term in terms]
+        return (
+            EPS / 2 * np.hypot.reduce(sizes, initial=0) / max(np.size(self.root._value), 1) ** 0.5
+        )
 
     def broken_rule(self, node: Any, error: Exception) -> GradientError:
         hint = "\nHint: a rule must not write in place." * ("read-only" in str(error))

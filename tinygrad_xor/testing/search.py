@@ -7,7 +7,7 @@ from typing import Any
 import hypothesis
 import numpy as np
 
-from ..errors import ArgumentError, UnsupportedError
+from ..errors import ArgumentError, UnsupportedError, whole_number
 from ..ops import Op
 from .outcomes import GradientError, UndecidedError
 from .properties import Case
@@ -35,7 +35,7 @@ def check_op(
     """
     if not callable(op):
         raise UnsupportedError(f"check_op takes an op or a function, not a {type(op).__name__}.")
-    settings = settings or {}
+    settings, order = settings or {}, whole_number(order, "order")
     if operands is None:
         is_one = np.ndim(domain) < 2
         operands = broadcastable([domain] * _arity(op, settings) if is_one else list(domain))
@@ -43,7 +43,7 @@ def check_op(
     passed = []
 
     @hypothesis.settings(
-        max_examples=examples,
+        max_examples=whole_number(examples, "examples"),
         deadline=None,
         database=None,
         derandomize=True,

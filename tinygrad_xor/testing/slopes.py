@@ -5,7 +5,7 @@ from curvature and short ones from rounding, so each column takes the rung that 
 Arrays here have a row for each rung and a column for each slope.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,11 +46,17 @@ class Samples:
     centre: Array
     below: Array
     eps: float = EPS  # of the least precise arithmetic that went into them
+    noise: float = 0.0  # what is known of their rounding error, beyond their own last digit
+
+    def blurred(self) -> "Samples":
+        """As if a term near 1 had been rounded on the way, as in `exp(x) - 1 - x`."""
+        return replace(self, noise=self.noise + 2 * self.eps)
 
     def coarse(self) -> "Samples":
-        """The long steps alone, which see past a term that rounding freezes over short ones."""
-        steps = np.where(self.steps > 1e-6 * self.steps[0], self.steps, np.nan)
-        return Samples(steps, self.above, self.centre, self.below, self.eps)
+        """The long steps alone, which see past a larger rounding, as in `sin(x + 1e9)`."""
+        is_long = self.steps > 1e-6 * self.steps[0]
+        above, below = (np.where(is_long, side, np.nan) for side in (self.above, self.below))
+        return replace(self, steps=np.where(is_long, self.steps, np.nan), above=above, below=below)
 
 
 class Slopes(NamedTuple):
@@ -68,15 +74,16 @@ def estimate(samples: Samples) -> Slopes:
     """The slope of each column. Those that never move, often most of them, take no work."""
     steps = np.broadcast_to(samples.steps, samples.above.shape)
     slopes = Slopes(*np.zeros((5, steps.shape[1])), np.zeros(steps.shape[1], bool))
-    slopes.doubt[:] = SAFETY * samples.eps * np.abs(samples.centre) / np.nanmax(steps, axis=0)
+    noise = samples.eps * np.abs(samples.centre) + samples.noise
+    slopes.doubt[:] = SAFETY * noise / np.nanmax(steps, axis=0)
     still = ((samples.above == samples.centre) & (samples.below == samples.centre)).all(0)
     if len(steps) < RUNGS:  # over short steps alone, stillness may be rounding
         slopes.error[:] = slopes.doubt
     moving = np.flatnonzero(~still)
     for start in range(0, len(moving), 2048):
         block = moving[start : start + 2048]
-        arrays = (steps, samples.above, samples.centre, samples.below)
-        found = _estimate(Samples(*(array[..., block] for array in arrays), eps=samples.eps))
+        values = samples.above[:, block], samples.centre[block], samples.below[:, block]
+        found = _estimate(Samples(steps[:, block], *values, samples.eps, samples.noise))
         for whole, part in zip(slopes, found, strict=True):
             whole[block] = part
     return slopes
@@ -85,11 +92,14 @@ def estimate(samples: Samples) -> Slopes:
 def _estimate(samples: Samples) -> Slopes:
     steps = samples.steps
     rise, fall = samples.above - samples.centre, samples.centre - samples.below
-    noise = _rounding(samples, rise, fall)
-    steps = _within_plateau(steps, rise, fall)
-    right, right_error = _limit(rise / steps, steps, noise, power=1)
-    left, left_error = _limit(fall / steps, steps, noise, power=1)
-    both, both_error = _limit((rise + fall) / (2 * steps), steps, noise, power=2)
+    sizes = np.nan_to_num(np.fmax(np.abs(samples.above), np.abs(samples.below)), posinf=0)
+    noise = samples.eps / 2 * np.maximum(sizes, np.abs(samples.centre)) + samples.noise + 1e-320
+    # Where nothing moves, the change may have been lost in a larger term: `1 - cos(1e-9)` is 0.
+    hidden = samples.eps / 2 * np.minimum(sizes.max(0), 1)
+    (right, right_error), (left, left_error), (both, both_error) = (
+        _limit(change, steps, np.maximum(noise, hidden * (change == 0)), power)
+        for change, power in ((rise, 1), (fall, 1), ((rise + fall) / 2, 2))
+    )
 
     is_right = right_error <= left_error
     best, other = np.where(is_right, right, left), np.where(is_right, left, right)
@@ -116,39 +126,37 @@ def _estimate(samples: Samples) -> Slopes:
     )
 
 
-def _rounding(samples: Samples, rise: Array, fall: Array) -> Array:
-    """The least noise that the samples of each rung can hold."""
-    sizes = np.nan_to_num(np.fmax(np.abs(samples.above), np.abs(samples.below)), posinf=0)
-    # Where nothing moves, the change may have been lost in a larger term: `1 - cos(1e-9)` is 0.
-    lost = np.minimum(sizes.max(0), 1) * ((rise == 0) | (fall == 0))
-    return samples.eps / 2 * np.maximum(np.maximum(sizes, np.abs(samples.centre)), lost) + 1e-320
-
-
-def _within_plateau(steps: Array, rise: Array, fall: Array) -> Array:
-    """On a flat stretch that ends on one side only, as a ReLU's does, stay short of that end."""
-    moved = np.logical_or.accumulate(((rise != 0) | (fall != 0))[::-1])[::-1]
-    is_plateau = ((rise == 0).all(0) | (fall == 0).all(0)) & ~moved[-min(8, len(steps))]
-    return np.where(moved & is_plateau, np.nan, steps)
-
-
-def _limit(secants: Array, steps: Array, noise: Array, power: int) -> tuple[Array, Array]:
-    """Extrapolate to a step of 0 (Richardson), from the rungs and the order that agree best."""
-    values, errors, table = [], [], secants
+def _limit(change: Array, steps: Array, noise: Array, power: int) -> tuple[Array, Array]:
+    """Extrapolate secants to a step of 0 (Richardson), from the rungs and order that agree best."""
+    values, errors, table = [], [], change / steps
+    reach = _upwards(np.fmax, np.abs(change))
     for order in range(min(6, len(steps) - 1)):
         if order:
-            table = table[1:] + np.diff(table, axis=0) / (
-                (steps[:-order] / steps[order:]) ** power - 1
-            )
-        shortest = steps[order + 1 :]
-        scatter = np.maximum(np.abs(np.diff(table, axis=0)) * shortest, noise[order + 1 :])
-        # Noise seen over shorter steps is in the longer ones too, however well they happen to agree.
-        scatter = np.where(np.isnan(shortest), 0, scatter)
-        scatter = np.maximum.accumulate(scatter[::-1])[::-1]
+            ratio = (steps[:-order] / steps[order:]) ** power
+            table = table[1:] + np.diff(table, axis=0) / (ratio - 1)
+        shortest = slice(order + 1, None)
+        scatter = np.abs(np.diff(table, axis=0)) * steps[shortest]
+        # Noise seen over shorter steps is in the longer ones too, however well those agree.
+        scatter = _upwards(np.maximum, np.where(np.isnan(steps[shortest]), 0, scatter))
+        error = SAFETY * np.maximum(scatter, noise[shortest]) / steps[shortest]
+        # What has not settled may still be creeping, as the secants of `x**1.1` do at 0.
+        error[(error > 1e-2 * np.abs(table[1:])) & (scatter > 30 * noise[shortest])] *= 20
         values.append(table[1:])
-        errors.append(scatter / shortest)
+        errors.append(np.where(_too_long(scatter, reach[shortest], noise[shortest]), np.inf, error))
     all_errors = np.concatenate(errors)
     all_errors[np.isnan(all_errors)] = np.inf
-    best = all_errors.argmin(0), np.arange(secants.shape[1])
-    value, error = np.concatenate(values)[best], SAFETY * all_errors[best]
-    # What has not settled may still be creeping, as the secants of `x**1.1` do at 0.
-    return value, np.where(error > 1e-2 * np.abs(value), 20 * error, error)
+    best = all_errors.argmin(0), np.arange(steps.shape[1])
+    return np.concatenate(values)[best], all_errors[best]
+
+
+def _too_long(scatter: Array, reach: Array, noise: Array) -> Array:
+    """Rungs that step over a kink or a whole wave. They can agree well, but on another slope."""
+    is_lost = (scatter > 0.01 * reach) & (scatter > 1e4 * noise)
+    was_found = _upwards(np.logical_or, scatter <= 1e-3 * reach)
+    is_lost[-1] &= reach[-1] > 0.1 * reach[-min(6, len(reach))]  # unless the changes die away
+    return is_lost | _upwards(np.logical_or, is_lost & was_found)
+
+
+def _upwards(combine: np.ufunc, rungs: Array) -> Array:
+    """Each rung combined with all the shorter ones."""
+    return combine.accumulate(rungs[::-1])[::-1]

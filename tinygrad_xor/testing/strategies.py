@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as npst
 from .. import nn
 from ..autograd import Tensor
 from ..autograd.random import preserved_random_state
-from ..errors import ArgumentError
+from ..errors import ArgumentError, whole_number
 
 Domain = tuple[float, float]
 Draw = Callable[[st.SearchStrategy[Any]], Any]
@@ -93,7 +93,8 @@ def networks(
     draw: Draw, max_layers: int = 3, max_width: int = 4, dtype: Any = np.float64
 ) -> tuple[nn.Module, Tensor]:
     """Pairs `(model, x)`: linear layers with activations between them, and a batch that fits."""
-    widths = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
+    width = st.integers(1, whole_number(max_width, "max_width"))
+    widths = draw(st.lists(width, min_size=2, max_size=whole_number(max_layers, "max_layers") + 1))
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(widths):
         with preserved_random_state():
