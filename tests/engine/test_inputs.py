@@ -103,6 +103,8 @@ REFUSALS = [
     (lambda w: add_in_place(np.ones(3), w), r"a = a \+ t"),
     (lambda w: tx.grad(math.sin)(1.0), "np.sin for math.sin"),
     (lambda w: set_item(zeros(3), 0, w[0]), "np.where"),
+    (lambda w: set_item(zeros(3), slice(2), [w[0], w[1]]), "np.where"),
+    (lambda w: zeros(2).assign([w[0], tx.Value(1)]), "np.where"),
     (lambda w: set_item(w, 0, 1), "no_grad"),
     (lambda w: set_item(zeros(2, 2)[0], 0, 1), r"t\[i, j\]"),
     (lambda w: set_item(w[:2].data, 0, 1), "cut from another"),

@@ -161,7 +161,8 @@ class Tensor(ArrayMethods):
                 "This Tensor was cut from another, which would not see the change. Index the "
                 "original once, as in t[i, j] = v, or change a .copy()."
             )
-        if current().grad and (self.requires_grad or getattr(values, "requires_grad", False)):
+        values = as_tensor(values)
+        if current().grad and (self.requires_grad or values.requires_grad):
             raise GraphError(
                 "Changing a Tensor in place cannot be differentiated. Build a new one (with "
                 "np.where, np.stack or np.concatenate), or update it under tx.no_grad()."
@@ -197,7 +198,7 @@ class Tensor(ArrayMethods):
 
     def __setitem__(self, index: Any, values: Any) -> None:
         key, arrays = split_key(index)
-        if not (current().grad and getattr(values, "requires_grad", False)):
+        if not (current().grad and as_tensor(values).requires_grad):  # or `assign` will refuse
             values = indexing.setitem(self, values, *arrays, key=key)
         self.assign(values)
 
