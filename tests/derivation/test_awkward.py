@@ -10,9 +10,9 @@ from tests.derivation.helpers import assert_source_matches, lines, load, paramet
 from tinygrad_xor.derivation.names import Names
 
 LABELS = [
-    "p(y|x) > {0}", r"\nabla", "<b>w</b>", "a&amp;b", "a:b", 'say "x"', "it's", "a\nb\x07", "$x$ % #",
-    "x^2_~", "lambda", "np", "given", "named", "sigmoid", "gradients", "0.weight", "1", "θ", "ﬁ", "fi",
-    "u1", "d_u1", "L", "v", "__debug__", "'''", "W_out", "theta1", "default_x",
+    "p(y|x) > {0}", r"\nabla", "<b>w</b>", "a&amp;b", "a:b", 'say "x"', "it's", "a\nb\x07",
+    "$x$ % #", "x^2_~", "lambda", "np", "given", "named", "sigmoid", "gradients", "0.weight", "1",
+    "θ", "ﬁ", "fi", "u1", "d_u1", "L", "v", "__debug__", "'''", "W_out", "theta1", "default_x",
 ]  # fmt: skip
 
 
@@ -74,6 +74,12 @@ def test_saturated_logits():
 
     extreme = {"z": np.array([-800.0, 60.0]), "data": np.array([1.0, 0.0])}
     assert_source_matches(loss, extreme, extreme)
+
+
+def test_infinite_scores():
+    first, second = {"u": np.arange(3.0)}, {"u": np.array([np.inf, 0, np.inf])}
+    with np.errstate(invalid="ignore"):
+        assert_source_matches(lambda u: tx.softmax(u)[0] + tx.logsumexp(u), first, second)
 
 
 def test_masks_and_labels_follow_new_inputs():
@@ -160,7 +166,7 @@ def test_refusals():
         tx.explain(x.detach().sum())
     with pytest.raises(tx.Error, match="locals"):
         tx.explain(x.sum(), names=["x"])
-    with pytest.raises(tx.Error, match="np.where"):
+    with pytest.raises(tx.Error, match=r"np\.where"):
         _ = tx.explain(x[x > 0].sum()).numpy_source
     with pytest.raises(ValueError, match=r"shape \(3,\), not \(4,\)"):
         load(tx.explain(x.mean()).numpy_source)(x=np.ones(4))

@@ -16,11 +16,13 @@ NAMES = sorted(set(ROWS) - UNSEEN - IN_CONTEXT)
 @pytest.mark.parametrize("name", NAMES)
 def test_op(name):
     row, r = ROWS[name], random.Random(name)
-    for dtype, tolerance in [(np.float64, 1e-9)] * 3 + [(np.float32, 1e-4)]:
+    for dtype in [np.float64] * 3 + [np.float32]:
         operands, settings = row.draw(r, dtype)
         if name in ("getitem", "scatter_add") and any(x.dtype == bool for x in operands):
             continue
-        weights = np.ones_like(row.op(*operands, **settings), dtype)
+        out = np.asarray(row.op(*operands, **settings))
+        weights = np.ones_like(out, dtype)
+        tolerance = 1e-4 if np.float32 in (dtype, out.dtype) else 1e-9  # of the narrowest dtype
 
         def function(weights, *operands, settings=settings):
             return (weights * row.op(*operands, **settings)).sum()

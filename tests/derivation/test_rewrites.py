@@ -34,7 +34,11 @@ EXAMPLES = {
     rewrites.sum_rows: [(lambda a: (tx.one_hot(a.argmax(1), 4) / 3).sum(1), A)],
     rewrites.pick_entry: [(lambda v: v[-2:-1].reshape(()), V)],
     rewrites.undo_log_softmax: [(lambda u: np.exp(tx.log_softmax(u, 0)), A)],
-    rewrites.push_transpose: [(lambda a, b: (a @ b).T, A, B), (lambda a: a.T.T, A)],
+    rewrites.push_transpose: [
+        (lambda a, b: (a @ b).T, A, B),
+        (lambda x, b: (x @ b).mT, (2, *A), B),
+        (lambda a: a.T.T, A),
+    ],
     rewrites.spot_outer: [
         (lambda v, w: v[:, None] * w, V, (5,)),
         (lambda v, w: v.reshape(1, 3).T @ w.reshape(1, 5), V, (5,)),
@@ -46,6 +50,7 @@ EXAMPLES = {
     rewrites.push_slice: [(lambda a, v: (a.T @ v)[1:4], A, V), (lambda a, b: (a @ b)[::-2], A, B)],
     rewrites.drop_unit_matrix: [(lambda a: a @ np.full((1, 1), 3.0), (4, 1))],
     rewrites.drop_zero: [(lambda a: sum([a]), A)],
+    rewrites.keep_batch_axes: [(lambda x, b: (x.reshape(6, 4) @ b).reshape(2, 3, 2), (2, *A), B)],
     algebra.gather: [
         (lambda g, x: g * x + x * g - 0.3 * x, A, A),
         (lambda g, x: -(g - x) * x**3 / (4 * x), A, (4,)),

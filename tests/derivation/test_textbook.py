@@ -97,6 +97,17 @@ def test_per_sample_form(shape):
     ]
 
 
+def test_a_raw_input_after_its_bias():
+    x, W = np.array([0.0, 2.0]), parameter("W", 2, 3)
+    assert lines(np.dot(W, np.append(1, x)), names={"x": x})[-1] == "∂L/∂W = g · [1, x]ᵀ"
+
+
+def test_cancellation_across_dtypes():
+    u, t = parameter("u", 3), tx.Tensor([1.0, 0.0, 1.0], label="t")
+    y = tx.sigmoid(u.astype("float32")).named("y")
+    assert lines(CROSS_ENTROPIES[1](y, t))[-1] == "∂L/∂u = y - t"
+
+
 def shifted_softmax(u):
     e = np.exp(u - u.max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)

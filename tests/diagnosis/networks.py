@@ -1,5 +1,7 @@
 """Healthy networks of many kinds. Each builder gives a model and a function for its loss."""
 
+import itertools
+
 import numpy as np
 
 import tinygrad_xor as tx
@@ -56,7 +58,7 @@ class Scalar(nn.Module):
         self.activation = activation
         self.layers = [
             [[tx.Value(scale * (2 * w - 1)) for w in row] for row in tx.rand(m, n + 1).tolist()]
-            for n, m in zip(sizes, sizes[1:], strict=False)
+            for n, m in itertools.pairwise(sizes)
         ]
 
     def forward(self, x):

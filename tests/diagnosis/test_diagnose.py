@@ -208,5 +208,5 @@ def test_the_result_and_that_nothing_changes():
 def test_bad_arguments():
     with pytest.raises(tx.Error, match="not a float"):
         tx.diagnose(0.5)
-    with pytest.raises(tx.Error, match="Module, an Optimizer.*not list"):
+    with pytest.raises(tx.Error, match=r"Module, an Optimizer.*not list"):
         tx.diagnose(tx.Value(1.0), [])

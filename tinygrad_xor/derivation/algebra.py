@@ -28,8 +28,9 @@ def _is_open(term: Term) -> bool:
 
 def _parts(term: Term) -> list[tuple[Term, int]] | None:
     """The factors and exponents that the last op of `term` joins, if it is a product."""
-    if term.op is ops.astype and term.dtype.kind == "f" and term.args[0].dtype.kind != "f":
-        return [(term.args[0], 1)]
+    if term.op is ops.astype and term.dtype.kind == "f":  # rounding can wait until the end
+        source = term.args[0].dtype
+        return [(term.args[0], 1)] if source.kind != "f" or source > term.dtype else None
     if term.op not in _PRODUCTS:
         return None
     if term.op is ops.power:
@@ -78,6 +79,10 @@ def _gathered(products: Iterable[Product]) -> list[Product]:
     return [product for product in like.values() if product[0]]
 
 
+def _magnitude(value: Number) -> Number:
+    return -value if value < 0 else value
+
+
 def _literal(value: Number) -> int | float:
     return int(value) if isinstance(value, Fraction) and value.denominator == 1 else float(value)
 
@@ -108,9 +113,9 @@ def from_product(product: Product, like: Term) -> Term:
     if not powers or not coefficient:
         return filled(coefficient, (), like.dtype)
     for factor, n in powers.items() if coefficient < 0 else ():
-        if (
-            factor.op is ops.subtract and n == 1 and _is_open(factor) and factor.args[0].number != 1
-        ):  # -(a - b) is b - a
+        # -(a - b) is b - a, but 1 - y keeps its familiar form among other factors.
+        is_difference = factor.op is ops.subtract and n == 1 and _is_open(factor)
+        if is_difference and (factor.args[0].number != 1 or len(powers) == 1):
             turned = make(ops.subtract, *factor.args[::-1])
             if turned not in powers:
                 coefficient = -coefficient
@@ -129,17 +134,17 @@ def from_sum(products: Iterable[Product], like: Term) -> Term:
     products = _gathered(products)
     if len(products) <= 1:
         return fit(from_product(products[0] if products else (0 * ONE, {}), like), like)
-    size, first = abs(products[0][0]), products[0][1]
-    shared = (
-        size if all(abs(c) == size for c, _ in products) and math.isfinite(size) else ONE,
+    size, first = _magnitude(products[0][0]), products[0][1]
+    shared: Product = (
+        size if all(_magnitude(c) == size for c, _ in products) and math.isfinite(size) else ONE,
         {f: n for f, n in first.items() if all(powers.get(f) == n for _, powers in products)},
     )
     rest = sorted((_times(product, shared, -1) for product in products), key=lambda p: p[0] < 0)
     total = from_product(rest[0], like)
     for coefficient, powers in rest[1:]:
-        part = from_product((abs(coefficient), powers), like) if powers else None
+        part = from_product((_magnitude(coefficient), powers), like) if powers else None
         op = ops.add if coefficient > 0 else ops.subtract
-        total = make(op, total, part or _literal(abs(coefficient)))
+        total = make(op, total, part or _literal(_magnitude(coefficient)))
     if len(rest) == 2 and not rest[0][1] and total.op and rest[0][0] == _literal(rest[0][0]):
         total = make(total.op, _literal(rest[0][0]), total.args[1])
     return fit(from_product(_times(shared, (ONE, {total: 1})), like), like)

@@ -15,7 +15,7 @@ from ..ops.op import Primitive
 from ..ops.reductions import Axes
 from .algebra import ONE, add_up
 from .reading import Namespace, Reading
-from .rewrites import BACKWARD, rewrite, sum_rows
+from .rewrites import BACKWARD, Rewrite, rewrite, sum_rows
 from .terms import (
     LET,
     Term,
@@ -55,7 +55,8 @@ def name_parts(
     """Give `name(part)` to the parts that are `wanted`, repeated, or too long to stay in line."""
     terms = in_order(roots)
     uses = Counter(arg for term in terms for arg in term.args)
-    named = {term.args[0] for term in terms if term.op is LET}
+    uses.update(roots)
+    named = {*roots, *(term.args[0] for term in terms if term.op is LET)}
 
     def change(old: Term, new: Term) -> Term:
         if old.op is None and not old.name and old.number is None:  # an array made by a rule
@@ -116,7 +117,7 @@ class Backward:
         self.unit_sums: dict[Term, None] = {}  # the sums that were taken for 1
         self._given = {*forward.reading.trainable, forward.seed}
         trusting = functools.partial(sum_rows, sums_to_one=self._sums_to_one)
-        self._rewrites = (trusting, *BACKWARD) if trust_data else BACKWARD
+        self._rewrites: list[Rewrite] = [trusting, *BACKWARD] if trust_data else [*BACKWARD]
         self._programs: dict[Hashable, Program | None] = {}
         terms = in_order([forward.root])
         self._symbols = {term.args[0]: term for term in terms[::-1] if term.op is LET}
@@ -152,7 +153,7 @@ class Backward:
         return g if g.number is not None else self.deltas[-1]
 
     def _pull(self, term: Term, position: int, g: Term) -> Term:
-        """Run the op's own rule on Tensors, once for each kind of step, and read off its formula."""
+        """Run the op's own rule on Tensors, once for each kind of step, to get its formula."""
         op: Any = term.op
         arg, settings = term.args[position], term.settings
 

@@ -9,8 +9,9 @@ from ..autograd import Node
 from ..errors import GraphError, UnsupportedError
 from .chain import Forward
 from .formulas import Formulas, Section
+from .latex import LaTeX
 from .names import Names
-from .notation import LaTeX, Text
+from .notation import Text
 from .reading import Reading
 from .source import write_source
 

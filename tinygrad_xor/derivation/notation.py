@@ -1,7 +1,6 @@
-"""Writes a term for people to read, as plain text or as LaTeX."""
+"""Writes a term for people to read, as plain text."""
 
 import re
-import unicodedata
 from enum import IntEnum
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from ..ops import Op, activations, indexing, logic, reductions, shapes
 from ..ops import arithmetic as ops
 from .algebra import DIVIDES, MULTIPLIES, SUMS
 from .chain import Delta
-from .rewrites import MATMULS
+from .rewrites import MATMULS, is_transposed
 from .terms import OUTER, Number, Term, number
 
 # How tightly a formula holds together. One that is looser than its place needs gets brackets.
@@ -165,10 +164,8 @@ class Text:
             is_dot = not term.shape or any(map(_is_word, args))
             sign = self.dot if is_dot else self._beside(right)
             return Written(self.within(args[0], Hold.MATRIX) + sign + right, Hold.MATRIX)
-        if op is shapes.transpose:
-            *batch, row, column = (-1, -1, *range(len(term.shape)))[-max(len(term.shape), 2) :]
-            if settings["axes"] == (*batch, column, row):
-                return Written(self._transposed(args[0]), Hold.POWER)
+        if is_transposed(term):
+            return Written(self._transposed(args[0]), Hold.POWER)
         if op is reductions.total:
             is_all = len(settings["axis"]) == len(args[0].shape)
             sigma = self.sigma("" if is_all else ",".join(map(str, settings["axis"])))
@@ -222,96 +219,3 @@ def _goes_without_saying(term: Term, key: str, value: Any) -> bool:
     return key in ("keepdims", "dtype", "classes") or (
         is_softmax and value == (len(term.shape) - 1,)
     )
-
-
-_GREEK = [
-    "alpha",
-    "beta",
-    "gamma",
-    "delta",
-    "epsilon",
-    "zeta",
-    "eta",
-    "theta",
-    "iota",
-    "kappa",
-    "lambda",
-    "mu",
-    "nu",
-    "xi",
-    "pi",
-    "rho",
-    "sigma",
-    "tau",
-    "upsilon",
-    "phi",
-    "chi",
-    "psi",
-    "omega",
-    "Gamma",
-    "Delta",
-    "Theta",
-    "Lambda",
-    "Xi",
-    "Pi",
-    "Sigma",
-    "Phi",
-    "Psi",
-    "Omega",
-]
-_LETTERS = {
-    unicodedata.lookup(
-        f"greek {'capital' if name.istitle() else 'small'} letter {name.lower().replace('mb', 'm')}"
-    ): rf"\{name} "
-    for name in _GREEK
-}
-_ESCAPES = {c: "\\" + c for c in "_{}$%#& "} | {
-    "\\": r"\backslash ", "^": r"{\wedge}", "~": r"{\sim}", "<": "{<}", ">": "{>}", ":": "{:}",
-    "=": "{=}", "-": "{-}", ".": "{.}", "'": "{'}",
-}  # fmt: skip
-
-
-class LaTeX(Text):
-    entrywise, dot, space = r" \odot ", r" \cdot ", r"\,"
-    brackets, bars, root = r"\left({}\right)", r"\left|{}\right|", r"\sqrt{{{}}}"
-    transpose, half = r"{}^{{\top}}", r"\frac{1}{2}"
-    derivative, delta = r"\frac{{\partial {}}}{{\partial {}}}", r"\delta_{{{}}}"
-
-    def name(self, name: str) -> str:
-        """`W1`, `W_1` and `W[1]` get a subscript, and `theta` its letter. The rest stays text."""
-        if member := re.fullmatch(r"([\d.]*\d)\.([A-Za-z]+)", name):  # as in 0.weight
-            return f"{self.words(member[2])}_{{{member[1]}}}"
-        parts = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([^\W_]+)|\[(\d+)\])?", name)
-        if not parts or not (len(parts[1]) == 1 or parts[1] in _GREEK):
-            return self.words(name)
-        letter = rf"\{parts[1]} " if parts[1] in _GREEK else self._letter(parts[1])
-        index = parts[2] or parts[3] or parts[4]
-        return f"{letter}_{{{index if index.isdigit() else self.name(index)}}}" if index else letter
-
-    def _letter(self, letter: str) -> str:
-        return _LETTERS.get(letter) or (letter if letter.isascii() else self.words(letter))
-
-    def words(self, text: str) -> str:
-        escaped = "".join(_ESCAPES.get(c) or _LETTERS.get(c, c) for c in printable(text))
-        return escaped if text in _LETTERS else rf"\mathrm{{{escaped}}}"
-
-    def sign(self, sign: str) -> str:
-        return {"≤": r"\leq", "≥": r"\geq", "≠": r"\neq"}.get(sign, sign)
-
-    def fraction(self, top: Term, bottom: Term) -> Written:
-        below = self.write(bottom).text
-        if bottom.number is not None and top.size > 3:  # 1/N in front reads better than a long bar
-            text, hold = self.write(top)
-            sign, text = ("-", text[1:]) if hold >= Hold.SIGMA and text[0] == "-" else ("", text)
-            text = text if hold >= Hold.SIGMA else self.brackets.format(text)
-            return Written(
-                rf"{sign}\frac{{1}}{{{below}}}{self._beside(text)}{text}",
-                min(max(hold, Hold.SIGMA), Hold.PRODUCT),
-            )
-        return Written(rf"\frac{{{self.write(top).text}}}{{{below}}}", Hold.POWER)
-
-    def raised(self, base: str, exponent: Term) -> str:
-        return f"{base}^{{{self.write(exponent).text}}}"
-
-    def sigma(self, axes: str) -> str:
-        return rf"\sum_{{\mathrm{{axis}}\,{axes}}}" if axes else r"\sum"

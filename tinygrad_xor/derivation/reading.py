@@ -152,10 +152,12 @@ class Reading:
         return leaf(array, self.namespace.invent(_STEMS.get(op, "c")), is_constant=True)
 
     def _variable(self, array: np.ndarray, op: Op) -> Term | None:
-        """A raw array from `names`, or the `1 - T` or `-T` that NumPy worked out from one."""
+        """A raw array from `names`, or the `1 - T`, `-T` or `[1, x]` that NumPy made of one."""
         forms: list[tuple[Array, Any]] = [(array, lambda x: x)]
         if op is arithmetic.multiply:
             forms += [(1.0 - array, _complement), (0.0 - array, _negative)]
+        if op is linalg.matmul and array.ndim == 1 and array[:1].tolist() == [1]:
+            forms += [(array[1:], _after_one)]
         for source, form in forms:
             if (name := self._names.of_array(source)) is not None:
                 if name not in self._variables:
@@ -178,6 +180,10 @@ def _complement(term: Term) -> Term:
 
 def _negative(term: Term) -> Term:
     return make(arithmetic.negative, term if term.dtype.kind in "fi" else cast(term, _FLOAT))
+
+
+def _after_one(term: Term) -> Term:
+    return make(shapes.concatenate, constant(np.ones(1)), term, settings={"axis": 0})
 
 
 def _fingerprint(array: np.ndarray, op: Op) -> Hashable:

@@ -17,18 +17,12 @@ def sigmoid(x):
 
 
 def softmax(x, axis):
-    weights = np.exp(x - x.max(axis, keepdims=True))
+    weights = np.exp(np.where(x == np.inf, 0, x - x.max(axis, keepdims=True)))
     return weights / weights.sum(axis, keepdims=True)
 
 
-def logsumexp(x, axis, keepdims=False):
-    top = x.max(axis, keepdims=True)
-    out = top + np.log(np.exp(x - top).sum(axis, keepdims=True))
-    return out if keepdims else out.squeeze(axis)
-
-
 def log_softmax(x, axis):
-    shifted = x - x.max(axis, keepdims=True)
+    shifted = np.where(x == np.inf, 0, x - x.max(axis, keepdims=True))
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 

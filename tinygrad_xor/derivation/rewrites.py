@@ -211,27 +211,51 @@ def undo_log_softmax(term: Term) -> Term | None:
 # Matrices
 
 
+def _swap(ndim: int) -> tuple[int, ...]:
+    return (*range(ndim - 2), ndim - 1, ndim - 2)
+
+
+def is_transposed(term: Term) -> bool:
+    """Whether it is a matrix, or a stack of them, with rows and columns exchanged."""
+    return term.op is shapes.transpose and term.settings["axes"] == _swap(len(term.shape))
+
+
 def transposed(matrix: Term) -> Term:
-    if matrix.op is shapes.transpose and matrix.settings["axes"] == (1, 0):
+    if is_transposed(matrix):
         return matrix.args[0]
-    return make(shapes.transpose, matrix, settings={"axes": (1, 0)})
+    return make(shapes.transpose, matrix, settings={"axes": _swap(len(matrix.shape))})
 
 
 def push_transpose(term: Term) -> Term | None:
     """`(Aᵀ)ᵀ = A`, `(A B)ᵀ = Bᵀ Aᵀ` and `(a bᵀ)ᵀ = b aᵀ`."""
-    if term.op is not shapes.transpose or term.settings["axes"] != (1, 0):
+    if not is_transposed(term):
         return None
     inner = term.args[0]
     if inner.op is OUTER:
         return make(OUTER, *inner.args[::-1])
-    if inner.op in MATMULS and all(len(arg.shape) == 2 for arg in inner.args):
+    if inner.op in MATMULS and all(len(arg.shape) >= 2 for arg in inner.args):
         return make(inner.op, *map(transposed, inner.args[::-1]))
     return transposed(inner)
 
 
+def keep_batch_axes(term: Term) -> Term | None:
+    """Rows need not be stacked into one matrix, and parted again, to be multiplied."""
+    if term.op is not shapes.reshape or term.args[0].op not in MATMULS:
+        return None
+    product = term.args[0]
+    rows, matrix = _unshaped(product.args[0]), product.args[1]
+    if len(matrix.shape) != 2 or len(term.shape) <= 2:
+        return None
+    is_stacked = (rows.shape, term.shape[-1]) == (
+        (*term.shape[:-1], matrix.shape[0]),
+        matrix.shape[1],
+    )
+    return make(product.op, rows, matrix) if is_stacked and product.op else None
+
+
 def _vector(term: Term, axis: int) -> Term | None:
     """The vector that `term` holds as a column (for axis 0) or as a row (for axis 1)."""
-    if term.op is shapes.transpose and term.settings["axes"] == (1, 0):
+    if is_transposed(term):
         return _vector(term.args[0], 1 - axis)
     if len(term.shape) == 1:
         return term if axis == 1 else None
@@ -294,6 +318,7 @@ BACKWARD: tuple[Rewrite, ...] = (
     spot_matrix_times_vector,
     drop_reshape,
     push_transpose,
+    keep_batch_axes,
     push_slice,
     drop_unit_matrix,
     undo_log_softmax,

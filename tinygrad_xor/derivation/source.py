@@ -34,7 +34,7 @@ _WIDTH = 100
 
 # Python's precedence, from the loosest.
 _SIGNS = ["< <= > >= == !=", "|", "&", "+ -", "* / @"]
-_BINDING = {
+_BINDING: dict[Any, int] = {
     f: i for f, sign in INFIX.items() for i, signs in enumerate(_SIGNS) if sign in signs.split()
 }
 _NEGATION, _POWER, _ATOM = range(len(_SIGNS), len(_SIGNS) + 3)
@@ -148,7 +148,8 @@ class _Writer(Printer):
 def _tidy(term: Any) -> dict[str, Any]:
     """The settings as a person would give them."""
     settings = {k: v for k, v in term.settings.items() if (k, v) != ("keepdims", False)}
-    if type(axes := settings.get("axis")) is tuple and len(axes) == 1:
+    axes = settings.get("axis", ())
+    if type(axes) is tuple and len(axes) == 1:
         settings["axis"] = axes[0]
     if term.op in _METHODS and "axis" in settings and len(axes) == len(term.args[0].shape):
         del settings["axis"]

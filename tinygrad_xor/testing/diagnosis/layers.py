@@ -24,10 +24,13 @@ class Layer:
     weights: np.ndarray
     sums: np.ndarray  # what goes into the activation, with a column for each sample
     deltas: np.ndarray  # the gradient there
-    activation: Op | None
     outputs: list[Term]  # of the activation
     is_hidden: bool
     merges_with: "Layer | None" = None  # the layer before it, if nothing bends between them
+
+    @property
+    def activation(self) -> Op | None:
+        return self.outputs[0].op if self.outputs else None
 
 
 def find_layers(network: Network) -> list[Layer]:
@@ -51,13 +54,9 @@ def _weight_position(network: Network, term: Term) -> int | None:
     if term.op not in (linalg.linear, linalg.matmul):
         return None
     positions = [i for i in (0, 1) if _is_weight(network, term.args[i])]
-    return (
-        1
-        if term.op is linalg.linear and 1 in positions
-        else positions[0]
-        if len(positions) == 1
-        else None
-    )
+    if term.op is linalg.linear:
+        return 1 if 1 in positions else None
+    return positions[0] if len(positions) == 1 else None
 
 
 def _is_weight(network: Network, term: Term) -> bool:
@@ -72,39 +71,37 @@ def _matrix_layers(network: Network) -> list[Layer]:
     depths, hidden = _depths(network, positions)
     layers: dict[Term, Layer] = {}
     for product, position in positions.items():
-        if not product.sample.size:
+        layer = _matrix_layer(network, product, position, depths[product], product in hidden)
+        if layer is None:
             continue
-        weight = product.args[position]
-        is_by_rows = position == 0 or product.op is linalg.linear
-        weights = np.atleast_2d(weight.sample if is_by_rows else weight.sample.T)
-        weights = weights.reshape(-1, weights.shape[-1]) if weights.ndim > 2 else weights
-        sums, activation = _follow(network, product)
-        axis = _unit_axis(product, position, sums, len(weights))
-        if axis is None and len(weights) > 1:
-            continue
-        rows = [
-            np.reshape(x if axis is None else np.moveaxis(x, axis, 0), (len(weights), -1))
-            for x in (sums.sample, network.delta(sums))
-        ]
-        node = network.nodes.get(unmoved(weight))
-        name = None if node is None else network.names.of(node)
-        layers[product] = Layer(
-            printable(name or f"layer {depths[product] + 1}"),
-            node, depths[product], weights, rows[0], rows[1], activation and activation.op,
-            [activation] if activation else [], product in hidden,
-        )  # fmt: skip
+        layers[product] = layer
         before = _affine_source(network, product.args[1 - position])
         if before in layers and not _follows_attention(before, positions):
-            layers[product].merges_with = layers[before]
+            layer.merges_with = layers[before]
     return list(layers.values())
 
 
-def _unit_axis(product: Term, position: int, sums: Term, units: int) -> int | None:
+def _matrix_layer(
+    network: Network, product: Term, position: int, depth: int, is_hidden: bool
+) -> Layer | None:
+    """None where the units cannot be told apart, as in a grouped convolution."""
+    weight, (sums, activation) = product.args[position], _follow(network, product)
+    is_by_rows = position == 0 or product.op is linalg.linear
+    weights = np.atleast_2d(weight.sample if is_by_rows else weight.sample.T)
     is_convolution = len(sums.shape) == 4 != len(product.shape)
-    axis = 1 if is_convolution else -2 if position == 0 and len(product.args[1].shape) > 1 else -1
-    return (
-        axis if -len(sums.shape) <= axis < len(sums.shape) and sums.shape[axis] == units else None
+    is_by_columns = position == 0 and len(product.args[1].shape) > 1
+    axis = 1 if is_convolution else len(sums.shape) - 1 - is_by_columns
+    units = len(weights)
+    if weights.ndim > 2 or not product.sample.size or units not in (1, *sums.shape[axis:][:1]):
+        return None
+    values, deltas = (
+        np.reshape(np.moveaxis(x, axis, 0) if units > 1 else x, (units, -1))
+        for x in (sums.sample, network.delta(sums))
     )
+    node = network.nodes.get(unmoved(weight))
+    name = printable((None if node is None else network.names.of(node)) or f"layer {depth + 1}")
+    outputs = [activation] if activation else []
+    return Layer(name, node, depth, weights, values, deltas, outputs, is_hidden)
 
 
 def _follow(network: Network, term: Term) -> tuple[Term, Term | None]:
@@ -189,7 +186,7 @@ def _scalar_layers(network: Network) -> list[Layer]:
             f"layer {depth + 1}", network.nodes.get(sums[0]), depth, np.array(weights),
             np.array([[x.sample for x in row] for row in grid]),
             np.array([[network.delta(x) for x in row] for row in grid]),
-            bends[0].op if bends else None, bends, sums[0] in hidden,
+            bends, sums[0] in hidden,
         )  # fmt: skip
         inputs = {x for part in neurons[sums[0]] for x in part.args if x in neurons}
         if len(inputs) >= 2:

@@ -75,7 +75,7 @@ class Network:
         """Whether the network has already learnt these targets fairly well."""
         pairs = [np.broadcast_arrays(y, t) for _, y, t in self.comparisons()]
         if not pairs:
-            return not np.any(self.terms[-1].sample)
+            return False
         y, t = (
             np.concatenate([np.ravel(x) for x in side], dtype=float)
             for side in zip(*pairs, strict=True)

@@ -10,20 +10,24 @@ from ...ops import Array
 from .network import Network, op_name
 from .report import Finding, listed
 
-_TOO_LARGE = "The numbers grew too large: lower the learning rate, scale the inputs, or start from smaller weights."
+_TOO_LARGE = (
+    "The numbers grew too large: lower the learning rate, scale the inputs, or start from smaller "
+    "weights."
+)
 _LOG = (
     "Keep its argument above 0. For probabilities, use tx.log_softmax, tx.cross_entropy or "
     "tx.binary_cross_entropy, which never take the log of a rounded 0."
 )
-_ROOT = "Keep its argument above 0, as in np.sqrt(x + 1e-12). For a length, use np.linalg.norm."
 _ADVICE = {
-    "log": _LOG, "log2": _LOG, "log10": _LOG, "log1p": "Keep its argument above -1.", "sqrt": _ROOT,
-    "power": "Keep the base above 0 where the exponent is negative or fractional, and both of modest size.",
+    **dict.fromkeys(["log", "log2", "log10"], _LOG),
+    "log1p": "Keep its argument above -1.",
+    "sqrt": "Keep its argument above 0, as in np.sqrt(x + 1e-12). For a length use np.linalg.norm.",
+    "power": "Keep the base above 0 where the exponent is negative or fractional.",
     "divide": "Keep the divisor away from 0, for example by adding 1e-12 to it.",
-    "exp": "Use tx.softmax, tx.logsumexp, tx.sigmoid or tx.softplus, which do not overflow, or scale its argument down.",
-    "binary_cross_entropy": "Pass it the result of tx.sigmoid directly, or use tx.binary_cross_entropy_with_logits.",
+    "exp": "Use tx.softmax, tx.logsumexp, tx.sigmoid or tx.softplus, which do not overflow.",
+    "binary_cross_entropy": "Pass it a sigmoid's result directly, or use the form with logits.",
     "softmax": "Leave at least one entry of each row unmasked.",
-}  # fmt: skip
+}
 _OTHER = "Keep its arguments within the range where it and its slope are finite."
 
 
@@ -58,39 +62,49 @@ def non_finite(network: Network) -> Iterator[Finding]:
         yield _backward(network)
 
 
-def _forward(network: Network) -> Finding:
-    # Follow the bad numbers back from the loss. Each source is a node, or the data that it took.
+def _origin(network: Network) -> tuple[Any, int | None] | None:
+    """The oldest op on the bad numbers' way to the loss that made them, or took them from data.
+
+    With it comes the position of that data among its arguments, or None if it made them itself.
+    """
     tainted: set[Node | None] = {network.loss}
-    sources: list[tuple[Any, Node | None, Array]] = []
+    origin: tuple[Any, int | None] | None = None
     for node in reversed(network.names.nodes):
-        if node not in tainted or not node.inputs:
+        if node not in tainted or node.op is None or not node.inputs:
             continue
-        bad = [
-            (x, value)
-            for x, value in zip(node.inputs, node.saved[1:], strict=True)
-            if _is_bad(value)
-        ]
-        tainted.update(x for x, _ in bad)
-        data = [(x, value) for x, value in bad if x is None or not x.inputs]
-        if node.op and node.op.name in ("where", "add"):  # -inf here is a mask, put in on purpose
-            data = [(x, value) for x, value in data if not np.all(value < np.inf)]
-        sources += [(node, x, value) for x, value in data]
-        if not bad or (_what(node.saved[0]) == "NaN" and all(_what(x) != "NaN" for _, x in bad)):
-            sources.insert(len(sources) - len(data), (node, None, None))
-    if not sources:
+        out, *args = node.saved
+        bad = [i for i, x in enumerate(args) if _is_bad(x)]
+        tainted.update(node.inputs[i] for i in bad)
+        if not bad or (_what(out) == "NaN" and all(_what(args[i]) != "NaN" for i in bad)):
+            origin = node, None
+        for i in bad:
+            is_mask = node.op.name in ("where", "add") and np.all(args[i] < np.inf)
+            if not is_mask and not getattr(node.inputs[i], "inputs", ()):
+                origin = node, i
+    return origin
+
+
+def _forward(network: Network) -> Finding:
+    if (origin := _origin(network)) is None:
         problem = f"The loss is {_what(network.loss._value)}, which came in with the data."
         return Finding("non-finite", problem, "Look for np.nan and np.inf in it.", network.loss)
-    node, source, value = sources[-1]
-    step = op_name(node) + network.place(node)
-    if value is None:
-        problem = f"{step} made the first {_what(node.saved[0])} of the forward pass, from {_arguments(node, node.saved[0])}."
-        return Finding("non-finite", problem, _advice(node), node)
+    node, position = origin
+    step, (out, *args) = op_name(node) + network.place(node), node.saved
+    if position is None:
+        problem = f"{step} made the first {_what(out)} of the forward pass, from "
+        return Finding("non-finite", f"{problem}{_arguments(node, out)}.", _advice(node), node)
+    source, value = node.inputs[position], args[position]
     if source is not None and source.op is None and source.requires_grad:
-        problem = f"A parameter{network.place(source)} already holds {_what(value)}, and {step} passes it on."
-        advice = "An earlier update put it there: start again with a lower learning rate, or diagnose the step before it."
+        problem = (
+            f"A parameter{network.place(source)} already holds {_what(value)}, and {step} passes "
+            "it on."
+        )
+        advice = "Start again with a lower learning rate, or diagnose the step that put it there."
         return Finding("non-finite", problem, advice, source)
-    count = np.count_nonzero(~np.isfinite(value))
-    problem = f"The data{network.place(source)} that goes into {step} holds {_what(value)}, in {count} of {np.size(value)} entries."
+    problem = (
+        f"The data{network.place(source)} that goes into {step} holds {_what(value)}, in "
+        f"{np.count_nonzero(~np.isfinite(value))} of {np.size(value)} entries."
+    )
     return Finding("non-finite", problem, "Drop or fill in those entries first.", node)
 
 

@@ -15,7 +15,7 @@ from .report import Finding, listed
 _FLAT_BEYOND = {activations.sigmoid: 4.4, transcendental.tanh: 2.2}
 _SATURATED = 0.6  # the share of a layer's entries that must be flat
 _VANISHING, _EXPLODING = 1e-4, 500  # a layer's gradient, over the last layer's
-_INITIALISE = "such as tx.nn.init.xavier_uniform_ (or kaiming_uniform_ before a relu)"
+_INITIALISE = "tx.nn.init.xavier_uniform_ (or kaiming_uniform_ before a relu)"
 
 
 def unit_findings(network: Network, layers: list[Layer]) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def _identical(layers: list[Layer]) -> Iterator[Finding]:
             "gradient, so no update can break the symmetry, and they do the work of one unit. "
             f"This comes of starting all weights at zero, or at any one value.{zero}"
         )
-        advice = f"Initialise the weights at random, with a scheme {_INITIALISE}."
+        advice = f"Initialise the weights at random, as with {_INITIALISE}."
         yield Finding("identical-units", problem, advice, first.node)
 
 
@@ -87,7 +87,7 @@ def _saturated(layers: list[Layer]) -> Iterator[Finding]:
             f"Units are saturated: {_each_once(notes)} lie where the curve is flat, so almost no "
             "gradient passes through them."
         )
-        advice = f"Standardise the inputs, and start from smaller weights, {_INITIALISE}."
+        advice = f"Standardise the inputs, and start from smaller weights, as from {_INITIALISE}."
         advice += " For a sigmoid output, use cross-entropy." * (not notes[-1][0].is_hidden)
         yield Finding("saturated-units", problem, advice, notes[0][0].node)
 
@@ -99,7 +99,8 @@ def _count_dead(layer: Layer) -> int:
     scale = np.sqrt(np.mean(layer.sums[~is_dead] ** 2)) if not is_dead.all() else 0
     is_far_off = np.mean(highest < -3 * max(scale, 1)) >= 0.25 and samples > 1
     is_total = is_dead.all() and (samples >= 4 or units >= 16)
-    is_most = is_dead.mean() >= max(0.75, 0.5 + 2 / math.sqrt(units))  # 4σ above a coin's half
+    # By chance half of the units are off. This is four standard deviations more.
+    is_most = is_dead.mean() >= max(0.75, 0.5 + 2 / math.sqrt(units)) and samples >= 4
     return int(is_dead.sum()) if is_far_off or is_total or is_most else 0
 
 
@@ -113,7 +114,7 @@ def _dead(layers: list[Layer]) -> Iterator[Finding]:
             f"ReLU units are dead: {_each_once(notes)} give 0 for every sample here, so their "
             "weights get no gradient and cannot recover."
         )
-        advice = "Start again from random weights and small biases, with a lower learning rate, or use leaky_relu."
+        advice = "Start again with small biases and a lower learning rate, or use leaky_relu."
         yield Finding("dead-units", problem, advice, notes[0][0].node)
 
 
@@ -137,12 +138,17 @@ def _gradient_flow(layers: list[Layer]) -> Iterator[Finding]:
             f"Gradients vanish on the way back: at {weakest.name} they are {least / last:.0e} "
             f"times those at {output.name}, so the early layers hardly learn. Their norms: {sizes}."
         )
-        advice = f"Use relu or tanh rather than sigmoid, weights {_INITIALISE}, fewer layers, or skip connections."
+        advice = (
+            "Use relu or tanh rather than sigmoid, fewer layers or skip connections, and "
+            f"initialise the weights with {_INITIALISE}."
+        )
         yield Finding("vanishing-gradient", problem, advice, weakest.node)
     if most > _EXPLODING * last:
         problem = (
             f"Gradients explode on the way back: at {strongest.name} they are {most / last:.0e} "
             f"times those at {output.name}, so no learning rate suits both. Their norms: {sizes}."
         )
-        advice = f"Start from smaller weights, {_INITIALISE}, or use tx.optim.clip_grad_norm."
+        advice = (
+            f"Start from smaller weights, as from {_INITIALISE}, or use tx.optim.clip_grad_norm."
+        )
         yield Finding("exploding-gradient", problem, advice, strongest.node)
