@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..ops import arithmetic as ops
 from ..ops import reductions, shapes
@@ -129,6 +129,11 @@ def from_product(product: Product, like: Term) -> Term:
     return above if isinstance(above, Term) and below == 1 else make(OVER, above, below)
 
 
+def _summand(product: Product, like: Term) -> Term | int | float:
+    is_plain_number = not product[1] and product[0] == _literal(product[0])
+    return _literal(product[0]) if is_plain_number else from_product(product, like)
+
+
 def from_sum(products: Iterable[Product], like: Term) -> Term:
     """The sum with its like terms gathered, and with what they all share taken out."""
     products = _gathered(products)
@@ -140,13 +145,10 @@ def from_sum(products: Iterable[Product], like: Term) -> Term:
         {f: n for f, n in first.items() if all(powers.get(f) == n for _, powers in products)},
     )
     rest = sorted((_times(product, shared, -1) for product in products), key=lambda p: p[0] < 0)
-    total = from_product(rest[0], like)
+    total: Any = _summand(rest[0], like)
     for coefficient, powers in rest[1:]:
-        part = from_product((_magnitude(coefficient), powers), like) if powers else None
         op = ops.add if coefficient > 0 else ops.subtract
-        total = make(op, total, part or _literal(_magnitude(coefficient)))
-    if len(rest) == 2 and not rest[0][1] and total.op and rest[0][0] == _literal(rest[0][0]):
-        total = make(total.op, _literal(rest[0][0]), total.args[1])
+        total = make(op, total, _summand((_magnitude(coefficient), powers), like))
     return fit(from_product(_times(shared, (ONE, {total: 1})), like), like)
 
 

@@ -163,9 +163,8 @@ class Backward:
             return conform(part if is_raw else as_tensor(part), arg.sample, op.name, raw=is_raw)
 
         args: list[Any] = [g, self._symbols.get(term, term), *term.args]
-        if op.elementwise or isinstance(
-            op, Primitive
-        ):  # numbers are given as the engine gives them
+        if op.elementwise or isinstance(op, Primitive):
+            # Plain numbers reach the rule as they do in the engine.
             kind = term.dtype.type if op.elementwise else lambda x: x
             args = [kind(x.sample) if is_weak(x) else x for x in args]
         kinds = [(x.shape, x.dtype) if isinstance(x, Term) else repr(x) for x in args]
@@ -183,7 +182,6 @@ class Backward:
         data = rows.args[0] if rows.op is arithmetic.astype else rows
         if data.op or data in self._given or not np.allclose(data.sample.sum(axes), 1, 0, 1e-6):
             return False
-        self.unit_sums[make(reductions.total, data, settings={"axis": axes, "keepdims": False})] = (
-            None
-        )
+        total = make(reductions.total, data, settings={"axis": axes, "keepdims": False})
+        self.unit_sums[total] = None
         return True

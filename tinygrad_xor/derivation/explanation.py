@@ -26,19 +26,10 @@ class Explanation:
 
     def __str__(self) -> str:
         style = Text()
-        shapes = [
-            f"{style.name(x.name)}:{'×'.join(map(str, x.shape))}" for x in self._formulas.arrays
-        ]
-        lines = [
-            "Shapes",
-            *textwrap.wrap(
-                "  ".join(shapes),
-                100,
-                initial_indent="  ",
-                subsequent_indent="  ",
-                break_long_words=False,
-            ),
-        ] * bool(shapes)
+        arrays = self._formulas.arrays
+        shapes = "  ".join(f"{style.name(x.name)}:{'×'.join(map(str, x.shape))}" for x in arrays)
+        rows = textwrap.wrap(shapes, 98, break_long_words=False)
+        lines = ["Shapes", *(f"  {row}" for row in rows)] if rows else []
         for title, equations in self._formulas.sections(style):
             lines += [title, *(f"  {left} = {right}" for left, right in equations)]
         return "\n".join(lines)

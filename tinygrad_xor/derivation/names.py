@@ -1,5 +1,6 @@
 """What to call the nodes of a graph, and the modules that they were made in."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -51,7 +52,7 @@ class Names:
         # `params[3]` says less than `2.bias`.
         return member if member and (not variable or "[" in variable) else variable
 
-    @property
+    @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """The variables that hold raw arrays of numbers."""
         found = self._variables.values()
