@@ -16,6 +16,7 @@ EXAMPLES = {
         (lambda u: (np.exp(u) + 1) ** -1, A),
         (lambda u: np.exp(u) / (1 + np.exp(u)), A),
         (lambda x, w: 1 / (1 + np.exp(-x @ w)), A, B),
+        (lambda x, k: 1 / (1 + np.exp(-k * x)), A, A),
     ],
     rewrites.spot_tanh: [
         (lambda u: (np.exp(2 * u) - 1) / (1 + np.exp(2 * u)), A),

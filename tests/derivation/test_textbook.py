@@ -102,6 +102,13 @@ def test_a_raw_input_after_its_bias():
     assert lines(np.dot(W, np.append(1, x)), names={"x": x})[-1] == "∂L/∂W = g · [1, x]ᵀ"
 
 
+def test_cancellation_leaves_an_earlier_delta_closed():
+    u, t = parameter("u", 3), tx.Tensor([1.0, 0.0, 1.0], label="t")
+    y = tx.sigmoid(u).named("y")
+    r = (t * np.log(y) + (1 - t) * np.log(1 - y)).named("r")
+    assert lines((np.sin(r) + np.exp(r)).sum())[-1] == "∂L/∂u = δ_r ⊙ (t - y)"
+
+
 def test_cancellation_across_dtypes():
     u, t = parameter("u", 3), tx.Tensor([1.0, 0.0, 1.0], label="t")
     y = tx.sigmoid(u.astype("float32")).named("y")

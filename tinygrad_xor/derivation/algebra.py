@@ -1,5 +1,6 @@
 """School algebra on entrywise formulas: gather like terms, and cancel what divides."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from fractions import Fraction
@@ -170,10 +171,10 @@ class _TooLong(Exception):
 
 
 class _Expansion:
-    """Multiplies out every bracket that is not a denominator, and looks behind names."""
+    """Multiplies out every bracket that is not a denominator."""
 
-    def __init__(self) -> None:
-        self.work = 0
+    def __init__(self, opens_names: bool) -> None:
+        self.opens_names, self.work = opens_names, 0
 
     def times(self, a: list[Product], b: list[Product]) -> list[Product]:
         self.work += len(a) * len(b)
@@ -182,8 +183,8 @@ class _Expansion:
         return _gathered(_times(x, y) for x in a for y in b)
 
     def factor(self, term: Term) -> list[Product]:
-        inner = term.args[0] if term.op is LET else term
-        if _is_open(inner) and (inner.op in SUMS or (term.op is LET and _parts(inner))):
+        inner = term.args[0] if term.op is LET and self.opens_names else term
+        if _is_open(inner) and (inner.op in SUMS or (inner is not term and _parts(inner))):
             return self.expand(inner)
         return [(ONE, {term: 1})]
 
@@ -238,8 +239,9 @@ def cancel(term: Term) -> Term | None:
     """Multiply out and divide, where that is shorter: `((1-t)/(1-y) - t/y) y (1-y) = y - t`."""
     if term.dtype.kind != "f" or term.op is LET or not _divides(term):
         return None
-    try:
-        shorter = from_sum(_Expansion().cancelled(term), term)
-    except _TooLong:
-        return None
-    return shorter if shorter.size < term.size else None
+    shortest = term
+    for opens_names in (False, True):
+        with contextlib.suppress(_TooLong):
+            other = from_sum(_Expansion(opens_names).cancelled(term), term)
+            shortest = other if other.size < shortest.size else shortest
+    return None if shortest is term else shortest

@@ -62,8 +62,8 @@ def _negated(term: Term) -> Term:
     """`-term`, with the sign taken from where it was written, as in `-x @ w` or `-1 * u`."""
     if term.op is ops.negative:
         return term.args[0]
-    if term.op is linalg.matmul and (left := _argument(term.args[0], ops.negative)):
-        return make(linalg.matmul, left, term.args[1])
+    if term.op in (linalg.matmul, ops.multiply) and (left := _argument(term.args[0], ops.negative)):
+        return make(term.op, left, term.args[1])
     for sign, rest in (term.args, term.args[::-1]) if term.op is ops.multiply else ():
         if sign.number == -1:
             return fit(rest, term)
