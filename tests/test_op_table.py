@@ -1,4 +1,4 @@
-"""Every built-in op against NumPy, finite differences and the compiler, by `check_op`'s own code."""
+"""Every built-in op against NumPy, finite differences and the compiler, by `check_op`'s code."""
 
 import contextlib
 import random

@@ -1,4 +1,4 @@
-"""Seeded random functions round each built-in op: correct ones at awkward points, and corrupted ones."""
+"""Seeded random functions round each built-in op: right ones at awkward points, and mutants."""
 
 import contextlib
 import random
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import tinygrad_xor as tx
-from tests.op_table import POSITIVE, PROBABILITY, ROWS, UNIT, sigmoid
+from tests.op_table import POSITIVE, PROBABILITY, ROWS, UNIT
 
 SMOOTH = [
     np.tanh,
@@ -278,7 +278,7 @@ def gradient(case):
 def mutant(number, corruption, seed=0):
     """A function round rule `number` of `RULES`, and a context in which that rule is corrupted.
 
-    None if the corruption leaves the gradient as it is, to 1 part in 10¹², in each of ten functions.
+    None if the corruption leaves the gradient as it is, to 1 part in 10¹², in ten functions.
     """
     (row, position), r = RULES[number], random.Random(f"{number} {corruption} {seed}")
     for _ in range(10):

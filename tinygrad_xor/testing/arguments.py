@@ -66,7 +66,7 @@ class Arguments:
         self.variables: list[Variable] = []
         self._seen: set[Node] = set()
         self._made: set[Node] = set()  # leaves that stand for arrays and numbers
-        owner = getattr(fn, "__self__", getattr(fn, "__wrapped__", fn))
+        owner: Any = getattr(fn, "__self__", getattr(fn, "__wrapped__", fn))
         is_model = isinstance(owner, Module)
         self.modules: list[Module] = []
         if is_model:
@@ -79,11 +79,11 @@ class Arguments:
         if not self.variables:
             raise ArgumentError(
                 "There is nothing to check. Pass the arrays, Tensors, Values or Modules that the "
-                "gradient is taken of as arguments: check_gradients(lambda m: loss(m(x), y), model)."
+                "gradient is taken of, as in check_gradients(lambda m: loss(m(x), y), model)."
             )
 
     def as_given(self) -> list[Any]:
-        """The arguments at their present values, with arrays and numbers where the user had them."""
+        """The arguments as they are now, with arrays and numbers where the user had them."""
         leaves, structure = flatten(self.args)
         plain = [
             x._value.copy()[()] if isinstance(x, Node) and x in self._made else x for x in leaves
@@ -147,7 +147,7 @@ def _items(arg: Any) -> Iterator[Any]:
 
 
 def _kind(item: Any) -> str | None:
-    """ "marked" for what asks for a gradient itself, "f" for float data and "i" for integer data."""
+    """One of "marked" (it asks for a gradient), "f" (float data), "i" (integer data) and None."""
     if isinstance(item, Module) or (isinstance(item, Node) and item.requires_grad):
         return "marked"
     if isinstance(item, numbers.Real | list | tuple) or hasattr(item, "__array__"):

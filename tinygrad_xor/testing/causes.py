@@ -59,7 +59,7 @@ def _moved_constants(
 ) -> Iterator[tuple[Any, Any, Array, Array]]:
     """Each operand that the graph takes for a constant, with what its moves do to the result."""
     if run.root not in live:
-        moves = (flat(other.root) - flat(run.root) for other in (near, far))
+        moves = [flat(other.root) - flat(run.root) for other in (near, far)]
         yield run.root, run.root, *(np.nan_to_num(seed * move) for move in moves)  # type: ignore[misc]
     for node, *others in zip(run.nodes, near.nodes, far.nodes, strict=True):
         if node not in live or node not in upstream or not node.inputs:
@@ -104,7 +104,7 @@ def find_kink(runner: Runner, run: Run, variable: Variable, entry: int, rough: l
 
 
 def _is_steep(node: Any, moved: Array) -> bool:
-    """Whether an entry that moves has an infinite slope, which a gradient of 0 may have absorbed."""
+    """Whether an entry that moves has an infinite slope, which a zero may have absorbed."""
     if not node.op.elementwise or node.op.rules[0] is None:
         return False
     slope = call_rule(node.op.rules[0], np.ones_like(node.saved[0]), node.saved, node.settings)

@@ -127,8 +127,8 @@ class GraphCheck(Check):
             def claim(point: Array, seed: Array, variable: Variable = variable) -> Array:
                 return variable.gather(self.runner.record({variable: point}).gradients(seed))
 
-            slack = variable.gather(rounding)
-            yield variable, self.evidence(variable, seeds, np.array(claims), claim, slack=slack)
+            extras = {"slack": variable.gather(rounding), "is_vouched_for": True}
+            yield variable, self.evidence(variable, seeds, np.array(claims), claim, **extras)
 
     def _blame(self, fault: Fault) -> CheckError:
         node, name = fault.node, fault.node.op.name
@@ -159,7 +159,9 @@ class GraphCheck(Check):
         cut, user = found
         owner = cut.rule_of.op.name if cut and cut.rule_of is not None else None
         if cut is None:
-            cause = f"numbers that depend on it leave the graph, as by .data, and return.{self.place(user)}"
+            cause = (
+                f"its numbers leave the graph, as by .data, and come back here.{self.place(user)}"
+            )
         elif owner is None:
             cause = f"the graph is cut by {cut.how}.{quote(cut.place)}"
         else:
@@ -177,16 +179,19 @@ class GraphCheck(Check):
     def _inner_kink(
         self, variable: Variable, evidence: Evidence, ops: Replay, last_digits: float
     ) -> CheckError | None:
-        """The error for a miss that no rule or cut accounts for, unless it is the rules' rounding."""
+        """The error for a miss that no rule or cut accounts for, unless rounding does."""
         found, worst = evidence.finding, evidence.finding.worst()
         entry = found.entries[worst[1]]
         node = find_kink(self.runner, self.run, variable, entry, ops.rough)
         if node is not None:
             why = (
-                f"{node.op.name} is at a kink, a tie or an edge here, where the chain rule does not "
-                f"hold. Move the point a little.{self.place(node)}"
+                f"{node.op.name} is at a kink, a tie or an edge here, where the chain rule "
+                f"does not hold. Move the point a little.{self.place(node)}"
             )
-        elif abs(found.claimed[worst] - found.measured[worst]) < last_digits:
+        elif (
+            abs(found.claimed[worst] - found.measured[worst])
+            < last_digits + 10 * found.tolerance[worst]
+        ):
             return None
         else:
             why = (

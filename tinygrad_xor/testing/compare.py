@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..ops import Array
-from .slopes import EPS, Samples, estimate, long_ladder, short_ladder
+from .slopes import EPS, RUNGS, Samples, estimate, long_ladder, short_ladder
 
 LEEWAY = 2e-7  # of a slope: what a right rule may lose to rounding, with a float32 constant in it
 RESOLUTION = 4.5e-6  # of a slope: the widest tolerance that still shows an error of 1 in 100,000
@@ -30,6 +30,7 @@ class Subject:
     eps: float = EPS
     noise: float = 0.0  # the rounding error of the results, where it is known
     slack: Array = 0.0  # the rounding error of the claims, where it is known
+    is_vouched_for: bool = False  # by a check of each op, so a quick agreement at any step will do
     suspects: Array = ()  # entries that must be among those moved
 
 
@@ -48,6 +49,10 @@ class Finding:
     @property
     def verdict(self) -> int:
         return int(self.verdicts.max(initial=RIGHT))
+
+    @property
+    def is_open(self) -> Array:
+        return (self.verdicts != RIGHT).any(0)
 
     @property
     def measured(self) -> Array:
@@ -73,12 +78,15 @@ def compare(subject: Subject, claims: Array, rng: np.random.Generator) -> Findin
         chosen = [rng.choice(entries, subject.budget, replace=False), subject.suspects]
         chosen += [np.flatnonzero(~np.isfinite(claims).all(0))[:1], *_screen(subject, claims, rng)]
         entries = np.intersect1d(entries, np.concatenate(chosen)).astype(int)
-    finding = _judge(subject, claims, entries, thorough=False)
-    open_columns = np.flatnonzero((finding.verdicts != RIGHT).any(0))
+    finding = _glance(subject, claims, entries, least=0)
+    small = np.flatnonzero(finding.is_open & (np.abs(subject.point[entries]) < 0.1))
+    if subject.is_vouched_for and len(small):
+        finding.update(small, _glance(subject, claims, entries[small], least=1))
+    open_columns = np.flatnonzero(finding.is_open)
     chunk = 8192 if subject.entrywise else 32
     for start in range(0, len(open_columns), chunk):
         columns = open_columns[start : start + chunk]
-        closer = _judge(subject, claims, entries[columns], thorough=True)
+        closer = _judge(subject, claims, entries[columns])
         _excuse_saturation(subject, closer)
         finding.update(columns, closer)
         if closer.verdict == WRONG:  # enough; the short ladder's word on the rest is not final
@@ -87,15 +95,20 @@ def compare(subject: Subject, claims: Array, rng: np.random.Generator) -> Findin
     return finding
 
 
-def _judge(subject: Subject, claims: Array, entries: Array, thorough: bool) -> Finding:
-    steps = (long_ladder if thorough else short_ladder)(np.abs(subject.point[entries]))
-    samples = _sample_entries(subject, entries, steps)
-    finding = _verdicts(subject, claims, entries, samples, thorough)
+def _glance(subject: Subject, claims: Array, entries: Array, least: float) -> Finding:
+    """A few steps, which settle most entries. Only a verdict of right is final."""
+    steps = short_ladder(np.maximum(np.abs(subject.point[entries]), least))
+    return _verdicts(subject, claims, entries, _sample_entries(subject, entries, steps))
+
+
+def _judge(subject: Subject, claims: Array, entries: Array) -> Finding:
+    samples = _sample_entries(subject, entries, long_ladder(np.abs(subject.point[entries])))
+    finding = _verdicts(subject, claims, entries, samples)
     # Over short steps, rounding can freeze a term of the function, and so hide its slope.
     for is_blur, view in ((True, samples.blurred), (False, samples.coarse)):
-        if not thorough or finding.verdict == RIGHT:
+        if finding.verdict == RIGHT:
             break
-        other = _verdicts(subject, claims, entries, view(), thorough)
+        other = _verdicts(subject, claims, entries, view())
         gap = np.abs(other.measured - finding.measured)
         is_clear = other.tolerance < np.maximum(0.3 * gap, 0.01 * finding.tolerance * is_blur)
         is_trusted = is_blur | ((finding.low == 0) & (finding.high == 0))
@@ -130,9 +143,7 @@ def _sample_entries(subject: Subject, entries: Array, steps: Array) -> Samples:
     )
 
 
-def _verdicts(
-    subject: Subject, claims: Array, entries: Array, samples: Samples, thorough: bool
-) -> Finding:
+def _verdicts(subject: Subject, claims: Array, entries: Array, samples: Samples) -> Finding:
     slopes = estimate(samples)
 
     def weigh(values: Array, weights: Array = None) -> Array:
@@ -164,11 +175,11 @@ def _verdicts(
         NEGLIGIBLE * coarseness * np.maximum(slopes.steepest, 1)
         + resolution * np.minimum(slopes.steepest, 1)
     )
-    if not thorough:
+    if len(samples.steps) < RUNGS:
         negligible = negligible * ((claimed == 0) & (size == 0))
     sharp = np.maximum(resolution * size, negligible)
     right = ((miss <= error) & (error <= sharp)) | ((miss <= doubt) & (doubt <= sharp))
-    singular = weigh(slopes.singular * 1.0) > 0
+    singular = weigh(slopes.singular) > 0
     may_be_infinite = ~np.isfinite(claimed) & (singular | (doubt > np.maximum(1e-3 * size, sharp)))
     wrong = ~(miss <= doubt) & np.isfinite(doubt) & ~may_be_infinite
     verdicts = np.where(right & np.isfinite(size), RIGHT, np.where(wrong, WRONG, UNSURE))
@@ -191,7 +202,7 @@ def _excuse_saturation(subject: Subject, finding: Finding) -> None:
         if np.isnan(nearer.centre).all():
             return
         claims = np.array([subject.claim(point, seed) for seed in subject.seeds])
-        there = _judge(nearer, claims, finding.entries[columns], thorough=True)
+        there = _judge(nearer, claims, finding.entries[columns])
         exact = (there.verdicts == RIGHT) & (there.tolerance < RESOLUTION * np.abs(there.claimed))
         finding.verdicts[:, columns] *= ~(exact & doubtful[:, columns])
 

@@ -30,10 +30,11 @@ def _by_position(result: Any, variables: list[Variable], count: int) -> dict[int
     positions = list(dict.fromkeys(variable.position for variable in variables))
     length = len(result) if isinstance(result, tuple | list) else None
     if len(positions) == 1:  # so the gradient may stand alone
-        is_wrapped = isinstance(result, tuple) and length == 1 and len(variables) == 1
-        is_wrapped = is_wrapped and not variables[0].path
+        first = variables[0]
+        is_by_rows = first.shape[:1] == (length,) and np.ndim(result[0]) == len(first.shape) - 1
+        is_wrapped = length in (1, count) and not first.path and not is_by_rows
         if not is_wrapped and not (length == count > 1 and any(part is None for part in result)):
-            return {positions[0]: result}
+            return {first.position: result}
     if length == len(positions):
         return dict(zip(positions, result, strict=True))
     if length == count and None not in positions:

@@ -1,4 +1,4 @@
-"""Putting a comparison into words: the worst entry, and the pattern of the misses if it is plain."""
+"""A comparison in words: the worst entry, and the pattern of the misses if it is plain."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ def basic_seeds(shape: Shape, used: Array, units: int) -> dict[str, Array]:
     """Upstream gradients that are easy to describe, each under what it differentiates."""
     seeds = {"the result" if used.size == 1 else "the summed result": used * 1.0}
     if 1 < np.count_nonzero(used) <= units:
-        for i in np.flatnonzero(used):
+        for i in np.flatnonzero(used).tolist():
             seeds[f"entry {_index(i, shape)} of the result"] = np.eye(1, used.size, i)[0]
     return seeds
 
@@ -80,7 +80,7 @@ class Evidence:
         return None
 
     def _transposes(self, seed: Array, claim: Array) -> list[Array]:
-        """What the claim would be with its result, its upstream gradient or its matrix transposed."""
+        """The claim with its axes swapped, and with the matrix of its linear map transposed."""
         subject, shape = self.subject, self.shape
         candidates = []
         if len(shape) >= 2:

@@ -10,7 +10,7 @@ from ..autograd.tensor import wrap
 from ..autograd.transforms import vjp
 from ..compiler import compile
 from ..errors import Error
-from ..ops import Array
+from ..ops import Array, Op
 from .compare import signed_weights
 from .gradients import check_gradients
 from .outcomes import GradientError
@@ -61,14 +61,17 @@ class Case:
 
     def memory(self) -> None:
         """No operand changes, and nothing that is handed out shares memory with anything else."""
+        raw = [x.copy() for x in self.arrays]
+        if isinstance(self.op, Op):
+            self.op.forward(*raw, **self.settings)
         leaves, seed = self._leaves(self.arrays), Tensor(self.seed)
         out = self.call(*leaves)
         first = out.numpy()
-        for leaf, i in zip(leaves, self.floats, strict=True):
-            if not np.array_equal(leaf._value, self.arrays[i], equal_nan=True):
+        for i, x in (*enumerate(raw), *zip(self.floats, (x._value for x in leaves), strict=True)):
+            if not np.array_equal(x, self.arrays[i], equal_nan=True):
                 raise self._failure(f"changes its operand {i} in place")
         if out.requires_grad:
-            self.gradients_of(out, seed)
+            self._backward(out, seed)
         after = [x._value for x in (out, seed, *leaves)]
         before = [first, self.seed, *(self.arrays[i] for i in self.floats)]
         if not all(
@@ -80,19 +83,12 @@ class Case:
             if any(np.shares_memory(gradient, other) for other in (*gradients[:i], *after)):
                 raise self._failure("gives a gradient that shares memory with another array")
 
-    def gradients_of(self, out: Tensor, seed: Any) -> None:
-        try:
-            out.backward(seed)
-        except Exception as error:
-            raise self._failure(f"has a rule that fails with {error!r}") from error
-
     def gradients(self, order: int) -> None:
         if not order or not self.floats or self.out.dtype.kind != "f":
             return
-        check_gradients(self.call, *self._leaves(self.arrays))
-        if order > 1:  # with a factor after the op, `g` varies too, as it does in a network
-            leaves = [*self._leaves(self.arrays), Tensor(self.seed, requires_grad=True)]
-            check_gradients(lambda *xs: self.call(*xs[:-1]) * xs[-1], *leaves, order=order)
+        # With a factor after the op, `g` varies too, as it does in a network.
+        leaves = [*self._leaves(self.arrays), Tensor(self.seed, requires_grad=True)]
+        check_gradients(lambda *xs: self.call(*xs[:-1]) * xs[-1], *leaves, order=order)
 
     def strides(self) -> None:
         apart = [np.stack([x, x], -1).T.copy().T[..., 0] for x in self.arrays]
@@ -125,6 +121,12 @@ class Case:
             raise self._failure(f"cannot be compiled: {error}") from error
         self._require_close(found, self._both_passes(self.arrays), "differs when it is compiled")
 
+    def _backward(self, out: Tensor, seed: Any) -> None:
+        try:
+            out.backward(seed)
+        except Exception as error:
+            raise self._failure(f"has a rule that fails with {error!r}") from error
+
     def _leaves(self, arrays: list[Array]) -> list[Tensor]:
         leaves = [wrap(arrays[i].copy("K")) for i in self.floats]
         for leaf in leaves:
@@ -136,11 +138,11 @@ class Case:
         out = self.call(*leaves)
         if not out.requires_grad:
             return [out]
-        self.gradients_of(out, self.seed)
+        self._backward(out, self.seed)
         return [out, *(np.zeros(x.shape, x.dtype) if x.grad is None else x.grad for x in leaves)]
 
     def _require_close(self, found: Any, wanted: Any, fault: str) -> None:
-        dtypes = [x.dtype for x in (self.out, *self.arrays) if x.dtype.kind == "f"]
+        dtypes = [x.dtype for x in (self.out._value, *self.arrays) if x.dtype.kind == "f"]
         tolerance = 300 * max((np.finfo(dtype).eps for dtype in dtypes), default=0)
         for a, b in zip(found, wanted, strict=True):
             a, b = as_tensor(a).numpy(), as_tensor(b).numpy()

@@ -147,7 +147,7 @@ def within_domain(function: Callable[[Array], Array], size: int) -> Callable[[Ar
 
 
 def _is_entrywise(op: Op, function: Callable[[Array], Array], point: Array, centre: Array) -> bool:
-    """Whether a user's op treats each entry alone. Any two entries differ in some bit of their index."""
+    """Whether a user's op treats each entry alone. Any two indices differ in some bit."""
     if not isinstance(op, Primitive):
         return False
     moved, index = point + 0.013 * np.maximum(np.abs(point), 1), np.arange(point.size)

@@ -1,4 +1,4 @@
-"""Running the user's function again and again: in float64, with the same draws, leaving no trace."""
+"""Running the user's function many times: in float64, with the same draws, leaving no trace."""
 
 import contextlib
 import inspect
@@ -27,7 +27,7 @@ _SHAKE = 1e-10
 
 
 class Sandbox(Watcher):
-    """Widens every float to float64, and notes the state that changes so that it can be put back."""
+    """Widens every float to float64, and notes the state that changes, to put it back."""
 
     def __init__(self) -> None:
         self._values: dict[Tensor, Array] = {}
@@ -164,7 +164,7 @@ class Run:
             raise self.broken_rule(running, error) from error
 
     def rounding(self, seed: Array, rng: np.random.Generator) -> dict[Any, Array]:
-        """A generous bound on each gradient's own rounding error. It is large where terms cancel."""
+        """A generous bound on each gradient's rounding error, large where terms cancel."""
         exact, first, second = (self.gradients(seed, shake) for shake in (None, rng, rng))
         return {
             node: 300 * EPS / _SHAKE * np.nan_to_num(abs(first[node] - g) + abs(second[node] - g))

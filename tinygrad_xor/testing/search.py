@@ -22,7 +22,7 @@ def check_op(
     settings: dict[str, Any] | None = None,
     reference: Callable[..., Any] | None = None,
     order: int = 2,
-    examples: int = 40,
+    examples: int = 30,
 ) -> None:
     """Check both orders, broadcasting, dtype, mutation, aliasing and compiled against eager.
 

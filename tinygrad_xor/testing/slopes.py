@@ -46,7 +46,7 @@ class Samples:
     centre: Array
     below: Array
     eps: float = EPS  # of the least precise arithmetic that went into them
-    noise: float = 0.0  # what is known of their rounding error, beyond their own last digit
+    noise: Array = 0.0  # what is known of their rounding error, beyond their own last digit
 
     def blurred(self) -> "Samples":
         """As if a term near 1 had been rounded on the way, as in `exp(x) - 1 - x`."""
@@ -56,7 +56,12 @@ class Samples:
         """The long steps alone, which see past a larger rounding, as in `sin(x + 1e9)`."""
         is_long = self.steps > 1e-6 * self.steps[0]
         above, below = (np.where(is_long, side, np.nan) for side in (self.above, self.below))
-        return replace(self, steps=np.where(is_long, self.steps, np.nan), above=above, below=below)
+        # If the shortest step moves nothing, the least move is one unit of that rounding.
+        moves = np.abs(self.above - self.centre)
+        unit = np.where(is_long | ~(moves > 0), np.inf, moves).min(0)
+        noise = self.noise + np.where((moves[-1] == 0) & (unit < np.inf), unit / 4, 0)
+        steps = np.where(is_long, self.steps, np.nan)
+        return Samples(steps, above, self.centre, below, self.eps, noise)
 
 
 class Slopes(NamedTuple):
@@ -67,23 +72,24 @@ class Slopes(NamedTuple):
     error: Array  # how far outside them the slope may be, by the side that is better known
     doubt: Array  # the same, allowing for a side that jumps or is otherwise hard to measure
     steepest: Array  # the steepest secant at a long step: what counts as a large slope here
-    singular: Array  # whether secants grow without end, as at a jump or at `sqrt(0)`
+    singular: Array  # 1 where secants grow without end, as at a jump or at `sqrt(0)`
 
 
 def estimate(samples: Samples) -> Slopes:
     """The slope of each column. Those that never move, often most of them, take no work."""
     steps = np.broadcast_to(samples.steps, samples.above.shape)
-    slopes = Slopes(*np.zeros((5, steps.shape[1])), np.zeros(steps.shape[1], bool))
-    noise = samples.eps * np.abs(samples.centre) + samples.noise
-    slopes.doubt[:] = SAFETY * noise / np.nanmax(steps, axis=0)
-    still = ((samples.above == samples.centre) & (samples.below == samples.centre)).all(0)
+    noise = np.broadcast_to(samples.noise, samples.centre.shape)
+    slopes = Slopes(*np.zeros((len(Slopes._fields), len(noise))))
+    last_digit = samples.eps * np.abs(samples.centre)
+    slopes.doubt[:] = SAFETY * (last_digit + noise) / np.nanmax(steps, axis=0)
+    moves = (samples.above != samples.centre) | (samples.below != samples.centre)
     if len(steps) < RUNGS:  # over short steps alone, stillness may be rounding
         slopes.error[:] = slopes.doubt
-    moving = np.flatnonzero(~still)
+    moving = np.flatnonzero((moves & ~np.isnan(steps)).any(0))
     for start in range(0, len(moving), 2048):
         block = moving[start : start + 2048]
         values = samples.above[:, block], samples.centre[block], samples.below[:, block]
-        found = _estimate(Samples(steps[:, block], *values, samples.eps, samples.noise))
+        found = _estimate(Samples(steps[:, block], *values, samples.eps, noise[block]))
         for whole, part in zip(slopes, found, strict=True):
             whole[block] = part
     return slopes
@@ -101,10 +107,8 @@ def _estimate(samples: Samples) -> Slopes:
         for change, power in ((rise, 1), (fall, 1), ((rise + fall) / 2, 2))
     )
 
-    is_right = right_error <= left_error
-    best, other = np.where(is_right, right, left), np.where(is_right, left, right)
     error, worse = np.minimum(right_error, left_error), np.maximum(right_error, left_error)
-    gap = np.abs(best - other)
+    gap = np.abs(right - left)
     kink = gap > 100 * worse
     smooth = (np.abs(both - right) <= right_error + both_error) & (both_error < error)
     smooth &= (np.abs(both - left) <= left_error + both_error) & (gap <= error + worse)
@@ -115,7 +119,7 @@ def _estimate(samples: Samples) -> Slopes:
     singular = secants[-1] > 100 * np.fmax(
         secants[-min(12, len(steps))], 1e3 * noise[-1] / steps[-1]
     )
-    best = np.where(smooth, both, best)
+    best = np.where(smooth, both, np.where(right_error <= left_error, right, left))
     return Slopes(
         low=np.where(kink, np.minimum(right, left), best),
         high=np.where(kink, np.maximum(right, left), best),

@@ -1,0 +1,91 @@
+"""`check_gradients(..., expected=formula)`."""
+
+import numpy as np
+import pytest
+
+import tinygrad_xor as tx
+from tinygrad_xor.testing import GradientError, UndecidedError, check_gradients
+
+X, W, B = (np.random.default_rng(0).normal(size=shape) for shape in [(4, 3), (3, 3), 3])
+
+
+def loss(w, b):
+    return ((X @ w + b) ** 2).sum()
+
+
+def dw(w, b):
+    return 2 * X.T @ (X @ w + b)
+
+
+def db(w, b):
+    return 2 * (X @ w + b).sum(0)
+
+
+def test_right_formulas_pass():
+    assert check_gradients(loss, W, B, expected=lambda *a: (dw(*a), db(*a))).entries == 12
+    assert check_gradients(loss, W, B, expected=lambda *a: (None, db(*a))).entries == 3
+    assert check_gradients(loss, tx.Tensor(W, requires_grad=True), B, expected=dw).entries == 9
+
+
+@pytest.mark.parametrize(
+    "formula, argument, hint",
+    [
+        (lambda *a: (dw(*a).T, db(*a)), "argument 0 (w)", "transposed"),
+        (lambda *a: (dw(*a), db(*a) / 2), "argument 1 (b)", "0.5 times"),
+        (lambda *a: (dw(*a), db(*a) * (1 + 1e-5)), "argument 1 (b)", "1.00001 times"),
+        (lambda w, b: (dw(w, b), 2 * (X @ w + b)), "argument 1 (b)", "missing sum"),
+    ],
+)
+def test_the_wrong_formula_is_named(formula, argument, hint):
+    with pytest.raises(GradientError, match=hint) as caught:
+        check_gradients(loss, W, B, expected=formula)
+    assert caught.value.argument == argument and caught.value.op is None
+    assert str(caught.value).count("The formula for") == 1
+
+
+@pytest.mark.parametrize("formula", [dw, lambda w, b: None, lambda w, b: (None, None)])
+def test_missing_formulas_are_refused(formula):
+    with pytest.raises(ValueError, match="must return"):
+        check_gradients(loss, W, B, expected=formula)
+
+
+def test_the_function_may_be_numpy_that_needs_real_arrays():
+    def fn(x):
+        return np.sinc(np.asarray(x)).sum()
+
+    def slope(x):
+        return (np.cos(np.pi * x) - np.sinc(x)) / x
+
+    assert check_gradients(fn, B, expected=slope).entries == 3
+    with pytest.raises(GradientError):
+        check_gradients(fn, B, expected=np.cos)
+
+
+def test_the_rules_are_not_on_trial():
+    wrong = tx.primitive(np.sin, lambda g, out, x: g)
+    assert check_gradients(wrong, B, expected=np.cos).entries == 3
+
+
+def test_modules_values_and_lists():
+    gradients = {"weight": X.sum(0)[None], "bias": [4.0]}
+    for formula in (lambda m: gradients, lambda m: list(gradients.values())):
+        assert check_gradients(lambda m: m(X), tx.nn.Linear(3, 1), expected=formula).entries == 4
+    values = tx.Value(2), tx.Value(3)
+    assert (
+        check_gradients(lambda a, b: a * b, *values, expected=lambda a, b: (b, a.data)).moved == 2
+    )
+    assert check_gradients(np.prod, [2.0, 3.0], expected=lambda x: (x[1], x[0])).moved == 2
+    assert check_gradients(np.sin, [2.0], expected=lambda x: (np.cos(x),)).moved == 1
+
+
+def test_one_wrong_entry_among_many():
+    x = np.random.default_rng(0).normal(size=20_000)
+    factor = 1 + 1e-5 * (np.arange(x.size) == 7777)
+    with pytest.raises(GradientError, match=r"entry \[7777\]"):
+        check_gradients(lambda x: np.sin(x).sum(), x, expected=lambda x: np.cos(x) * factor)
+
+
+def test_a_formula_that_cannot_be_measured_passes_only_if_the_graph_agrees():
+    assert check_gradients(lambda x: np.sin(x) + 1e13, 0.3, expected=np.cos).entries == 1
+    with pytest.raises(UndecidedError):
+        check_gradients(lambda x: np.sin(x) + 1e13, 0.3, expected=lambda x: np.cos(x) * 1.001)
