@@ -240,7 +240,7 @@ def cancel(term: Term) -> Term | None:
     if term.dtype.kind != "f" or term.op is LET or not _divides(term):
         return None
     shortest = term
-    for opens_names in (False, True):
+    for opens_names in (True, False):  # in a tie, the form that needs fewer other lines
         with contextlib.suppress(_TooLong):
             other = from_sum(_Expansion(opens_names).cancelled(term), term)
             shortest = other if other.size < shortest.size else shortest
