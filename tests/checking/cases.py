@@ -213,7 +213,7 @@ def dropout(r):
     case = ordinary(r)
     return Composite(
         case.name,
-        lambda *xs: tx.dropout(case.fn(*xs) * np.ones((2, 1, 1, 1, 1, 1, 1)), 0.4),
+        lambda *xs: tx.dropout(case.fn(*xs) * np.ones((6, 1, 1, 1, 1, 1, 1)), 0.4),
         case.args,
     )
 
@@ -292,6 +292,7 @@ def mutant(number, corruption, seed=0):
 
 def outcome(case):
     """What `check_gradients` says: "passed", "undecided", or "blamed" and the op's name."""
+    tx.manual_seed(0)
     try:
         tx.testing.check_gradients(case.fn, *case.args)
     except tx.testing.GradientError as error:

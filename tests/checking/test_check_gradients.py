@@ -128,6 +128,7 @@ def test_hints(hint):
     mine = tx.primitive(*HINTS[hint], name="mine")
     error = failure(lambda x: mine(x).sum(), SQUARE)
     assert error.op == "mine" and hint in str(error)
+    assert "rule" in error.draw().source
 
 
 def test_the_message_has_the_argument_the_line_and_both_values():

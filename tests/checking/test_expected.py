@@ -41,6 +41,7 @@ def test_the_wrong_formula_is_named(formula, argument, hint):
         check_gradients(loss, W, B, expected=formula)
     assert caught.value.argument == argument and caught.value.op is None
     assert str(caught.value).count("The formula for") == 1
+    assert "matmul" in caught.value.draw().source
 
 
 @pytest.mark.parametrize("formula", [dw, lambda w, b: None, lambda w, b: (None, None)])

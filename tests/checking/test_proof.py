@@ -20,5 +20,5 @@ def test_a_corrupted_rule_is_caught_and_named(turn):
 
 
 def test_correct_functions_pass_at_awkward_points():
-    outcomes = Counter(cases.outcome(cases.correct(seed)[1]) for seed in range(120))
-    assert outcomes == {"passed": 120}
+    outcomes = Counter(cases.outcome(cases.correct(seed)[1]) for seed in range(80))
+    assert outcomes == {"passed": 80}

@@ -74,7 +74,7 @@ class Arguments:
         items = [item for arg in args for item in _items(arg)]
         kinds = {_kind(item) for item in items}
         wanted = next((kind for kind in ("marked", "f") if kind in kinds), "" if is_model else "i")
-        self.names = _names(owner.forward if owner is fn and is_model else fn, len(args))
+        self.names = _names(fn.forward if isinstance(fn, Module) else fn, len(args))
         self.args = [self._prepare(arg, i, self.names[i], wanted) for i, arg in enumerate(args)]
         if not self.variables:
             raise ArgumentError(
@@ -108,7 +108,7 @@ class Arguments:
         elif _kind(arg) == wanted:
             leaf = _as_leaf(arg)
             if not isinstance(arg, Node):
-                self._made.add(leaf)
+                self._made.add(leaf.named(name.partition("(")[2].replace(")", "") or None))
             self._add(name, position, [leaf], path)
             return leaf
         return arg
@@ -150,6 +150,10 @@ def _kind(item: Any) -> str | None:
     """One of "marked" (it asks for a gradient), "f" (float data), "i" (integer data) and None."""
     if isinstance(item, Module) or (isinstance(item, Node) and item.requires_grad):
         return "marked"
+    if (
+        isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "SU"
+    ):  # names, which are not data
+        return None
     if isinstance(item, numbers.Real | list | tuple) or hasattr(item, "__array__"):
         kind = (item if isinstance(item, Tensor) else to_array(item)).dtype.kind
         return {"f": "f", "i": "i", "u": "i"}.get(kind)

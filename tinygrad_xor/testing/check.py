@@ -242,7 +242,7 @@ class FormulaCheck(Check):
         def formula(points: dict[Variable, Array]) -> dict[Variable, Array]:
             with runner.at(points):
                 result = expected(*arguments.as_given())
-                return gradients_in(result, runner.variables, len(arguments.args))
+                return gradients_in(result, runner.variables, len(arguments.args), check.run.root)
 
         try:
             runner.record()

@@ -13,14 +13,16 @@ from .arguments import Variable
 from .outcomes import GradientError
 
 
-def gradients_in(result: Any, variables: list[Variable], count: int) -> dict[Variable, Array]:
+def gradients_in(
+    result: Any, variables: list[Variable], count: int, root: Any
+) -> dict[Variable, Array]:
     """A flat gradient for each variable, but for those that `result` gives as None."""
     by_position = _by_position(result, variables, count)
     found = {}
     for variable in variables:
         part = _follow(by_position[variable.position], variable)
         if part is not None:
-            found[variable] = _fitted(part, variable)
+            found[variable] = _fitted(part, variable, root)
     if not found:
         raise ArgumentError("expected= returned None. It must return the gradient.")
     return found
@@ -60,7 +62,7 @@ def _follow(part: Any, variable: Variable) -> Any:
     return part
 
 
-def _fitted(part: Any, variable: Variable) -> Array:
+def _fitted(part: Any, variable: Variable, root: Any) -> Array:
     gradient = as_tensor(flatten(part)[0] if len(variable.leaves) > 1 else part)._value
     if gradient.shape != variable.shape and not gradient.size == variable.point.size == 1:
         hint = "Look for a missing sum over a broadcast axis, or a missing reshape."
@@ -70,5 +72,6 @@ def _fitted(part: Any, variable: Variable) -> Array:
             f"The formula for {variable.name} gives shape {gradient.shape}, but a gradient has the "
             f"shape of its argument, {variable.shape}.\nHint: {hint}",
             argument=variable.name,
+            root=root,
         )
     return gradient.astype(np.float64).ravel()

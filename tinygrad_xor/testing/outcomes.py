@@ -44,8 +44,11 @@ class CheckError(Error):
     def draw(self) -> Any:
         """The graph, as `tx.draw` gives it, with the culprit marked."""
         if self._root is None:
-            raise GraphError("There is no graph to draw: the function did not return a Tensor.")
-        return draw(self._root, highlight=self._marks, gradients=True)
+            raise GraphError(
+                "There is no graph to draw: a copied or pickled error leaves it behind."
+            )
+        # An error with a cause comes from a rule that fails, so there are no gradients to show.
+        return draw(self._root, highlight=self._marks, gradients=self.__cause__ is None)
 
     def __reduce__(self) -> tuple[Any, ...]:  # graphs do not pickle
         return type(self), (str(self), self.op, self.argument)
