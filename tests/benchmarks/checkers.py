@@ -1,6 +1,6 @@
 """False alarms and missed errors of three gradient checkers, on the same functions.
 
-    python -m tests.benchmarks.checkers [--functions 10000] [--rounds 3]
+    python -m tests.benchmarks.checkers [--functions 10000] [--rounds 2]
 
 PyTorch and JAX get each function wrapped as a custom op, so all three see the very same values and
 gradients. Each checker runs with its default settings, for first derivatives in reverse mode.
@@ -105,7 +105,7 @@ def catches(rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--functions", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore")
