@@ -1,6 +1,5 @@
 """Run an op on Tensors, and record it in the graph."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -73,8 +72,8 @@ def run(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Tensor:
 
 
 def forward(op: Op, args: list[Array], settings: dict[str, Any]) -> ndarray:
-    if isinstance(op, Primitive):  # it may write in its arguments, or in its last result
-        return to_array(op.forward(*map(copy.copy, args), **settings))
+    if isinstance(op, Primitive):  # it may reuse its last result
+        return to_array(op.on_copies(*args, **settings))
     try:
         out = op.forward(*args, **settings)
     except (ValueError, IndexError, TypeError, OverflowError) as error:

@@ -17,7 +17,8 @@ from ..autograd.trees import Structure, flatten, unflatten
 from ..errors import ArgumentError, CompileError, UnsupportedError
 from .arguments import split
 from .launch import MISS
-from .numpy_backend import NumPyBackend
+from .numpy_backend import Binding, NumPyBackend
+from .program import Program
 from .scan import Scan, with_arrays
 from .variant import Variant
 
@@ -157,14 +158,15 @@ class _Bound(functools.partial):
         return self.func.report()  # type: ignore[attr-defined]
 
 
-def _native(*args: Any) -> Any:
+def _native(program: Program, binding: Binding, exact: bool = False) -> NumPyBackend:
     from .native import build  # LLVM loads on first use
 
-    return build(*args)
+    return build(program, binding, exact)
 
 
-def _numpy(program: Any, binding: Any) -> NumPyBackend:
-    return NumPyBackend(program, binding)
+def compile_exactly(fn: Callable[..., Any]) -> Compiled:
+    """As `compile`, but on one thread, with no fused multiply-add and with subnormals kept."""
+    return Compiled(fn, functools.partial(_native, exact=True))
 
 
 def compile(fn: Callable[..., Any] | None = None, *, backend: str = "native") -> Any:
@@ -184,7 +186,7 @@ def compile(fn: Callable[..., Any] | None = None, *, backend: str = "native") ->
     >>> step.scan(np.ones(3)).tolist(), w.item()
     ([1.0, 0.25, 0.0625], 0.875)
     """
-    backends = {"native": _native, "numpy": _numpy}
+    backends: dict[str, Any] = {"native": _native, "numpy": NumPyBackend}
     if backend not in backends:
         raise ArgumentError(f"backend is 'native' or 'numpy', not {backend!r}.")
     if fn is None:

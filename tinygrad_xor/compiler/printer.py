@@ -68,7 +68,7 @@ class Printer:
         op, settings, args = instruction.op, instruction.settings, self.operands(instruction)
         if isinstance(op, Primitive):  # its name and settings are the user's text, never code
             extra = [f"**{self.need(settings, 'c')}"] * bool(settings)
-            return f"np.array({self.need(op.forward, 'f')}({', '.join(args + extra)}))"
+            return f"np.array({self.need(op, 'f')}.on_copies({', '.join(args + extra)}))"
         if op.forward in INFIX:
             return f" {INFIX[op.forward]} ".join(args)
         if op.forward is np.negative:

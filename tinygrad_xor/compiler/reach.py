@@ -79,6 +79,8 @@ class Reach:
     def _visit(self, value: Any, subject: Subject) -> None:
         if isinstance(value, PLAIN) or id(value) in self._seen or type(value) is Op:
             return
+        if hasattr(type(value), "__unguarded__"):
+            return
         self._seen[id(value)] = value
         leads = next((names for kind, names in _LEADS.items() if isinstance(value, kind)), ())
         if isinstance(value, Tensor):

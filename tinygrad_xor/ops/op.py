@@ -1,5 +1,6 @@
 """The one declaration that everything else reads: a forward function and a rule per argument."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -67,6 +68,10 @@ class Primitive(Op):
                     "Pass it by position."
                 )
         return super().__call__(*args, **settings)
+
+    def on_copies(self, /, *args: Array, **settings: Any) -> Array:
+        """`forward`, which may well write in its arguments."""
+        return self.forward(*map(copy.copy, args), **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (Primitive, (self.name, self.forward, self.rules, False, True, True))

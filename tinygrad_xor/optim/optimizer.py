@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Node, Tensor, Value, no_grad
-from ..autograd.mode import is_tracing
+from ..autograd.mode import current, is_tracing
 from ..autograd.numpy_api.table import roomy
 from ..autograd.state import clear_grad, has_grad, load_state, snapshot
 from ..autograd.tensor import wrap
 from ..errors import ArgumentError, CompileError, GraphError, UnsupportedError
 from ..ops import Array
 from ..ops.op import quiet
+from .hot import WhenHot
 
 _BELOW_ONE = ("betas", "alpha")
 
@@ -117,6 +118,7 @@ class Optimizer:
                 "A parameter is in two groups, whose settings may differ. Put it in one."
             )
         self.state = self._fresh_state()
+        self._hot = WhenHot()
 
     def _fresh_state(self) -> dict[Any, dict[str, Tensor]]:
         states = {}
@@ -162,9 +164,22 @@ class Optimizer:
             for leaf in group.params:
                 clear_grad(leaf)
 
-    @quiet
     def step(self) -> None:
         """Move every parameter that has a gradient, and leave `.grad` as it is."""
+        if current().watcher:
+            return self._update_all()
+        self._hot.run(self._update_all, self._is_plain)
+
+    def _is_plain(self) -> bool:
+        """Whether this is a built-in rule, on Tensors whose dtype has native code."""
+        is_built_in = type(self).__module__.startswith(f"{__package__}.") and "update" not in vars(
+            self
+        )
+        dtypes = {getattr(leaf, "dtype", np.dtype(object)).name for leaf in self.state}
+        return is_built_in and dtypes <= {"float32", "float64"}
+
+    @quiet
+    def _update_all(self) -> None:
         update = self._update_tensors if is_tracing() else self._update_arrays
         for group in self.param_groups:
             for leaf in group.params:
@@ -243,8 +258,9 @@ def _by_name(states: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[str, Any]:
 
 
 def _raw(tensor: Tensor) -> Array:
-    """Scalars become Python floats, which take on the dtype of the arrays that they meet."""
-    return tensor._value if tensor._value.ndim else float(tensor._value)
+    """Rates and counts become Python floats, which are much quicker."""
+    array = tensor._value
+    return array if array.ndim or array.dtype != float else float(array)
 
 
 def like(p: Array, scalar: Array) -> Array:

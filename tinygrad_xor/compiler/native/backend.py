@@ -83,17 +83,10 @@ class NativeBackend(NumPyBackend):
         if plan.callouts:
             self._callouts = _Callouts(plan)
             self._callback = _CALLOUT(self._callouts.run)
-            self._links[Links.CALLOUT] = ctypes.cast(self._callback, ctypes.c_void_p).value
+            self._links[Links.CALLOUT] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         if plan.module.is_parallel:
-            pool = threads.pool()
+            self._pool = pool = threads.pool()
             self._links[[Links.SPREAD, Links.POOL]] = pool.spread, pool.address
-            uses_blas = any(
-                "matmul" in c.instruction.op.name or "matrix" in c.instruction.op.name
-                for c in plan.callouts
-            )
-            self._pool = (
-                None if uses_blas else pool
-            )  # its threads and ours would fight for the cores
         self.extras = plan.constants, aligned_empty((plan.scratch_size,), _BYTE), self._links
 
     def run(self, arrays: tuple[np.ndarray, ...], start: int, stop: int) -> None:
@@ -167,7 +160,9 @@ class _Callouts:
             self._array(callout.args[x], arrays, step) if isinstance(x, Var) else x
             for x in instruction.args
         ]
-        result = np.asarray(instruction.op.forward(*args, **instruction.settings))
+        op = instruction.op
+        forward = op.on_copies if isinstance(op, Primitive) else op.forward
+        result = np.asarray(forward(*args, **instruction.settings))
         if result.shape != out.shape or result.dtype != out.dtype:
             raise CompileError("The result differs in shape or dtype from the traced one.")
         out[...] = result

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from ...ops import Op, Shape
+from ...ops import Op, Shape, linalg
 from ..program import Instruction, Var
 from .lowering import expect, insist
 from .views import View
@@ -110,6 +110,10 @@ class Callout:
     out: View
     may_stop = may_refuse = True
     work = 0
+
+    @property
+    def is_product(self) -> bool:
+        return self.instruction.op in (linalg.matmul, linalg.times_matrix)
 
     @property
     def reads(self) -> list[View]:

@@ -42,6 +42,9 @@ class Module:
             not has_callouts and len(kernels) <= 64 and sum(k.work for k in kernels) <= _TINY_WORK
         )
         self.is_parallel = False
+        # Where BLAS is at work nearby, its threads and ours would fight for the cores.
+        uses_blas = target.exact or any(isinstance(k, Callout) and k.is_product for k in kernels)
+        self._most_parts = 1 if uses_blas else _MAX_PARTS
         self._target, self._count, self._strides = target, count, strides
         self._functions: dict[str, tuple[str, int]] = {}
         self._texts: list[str] = []
@@ -139,7 +142,7 @@ class Module:
     def _kernel(self, kernel: Kernel, pointers: dict[View, str], arity: int) -> tuple[str, int]:
         """The name of a function that does this work. Kernels with the same code share one."""
         code = Function(self._target)
-        wanted = min(max(kernel.work // _PART_WORK, 1), _MAX_PARTS)
+        wanted = min(max(kernel.work // _PART_WORK, 1), self._most_parts)
         parts = _EMITTERS[type(kernel)](code, kernel, pointers, 1 << (wanted.bit_length() - 1))
         code.lines.append("ret i1 false")
         key = "\n".join([str(arity), *code.lines])
