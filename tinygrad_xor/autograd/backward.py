@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from ..errors import GraphError, ShapeError
 from ..ops import Array
+from ..ops.activations import sigmoid
 from ..ops.op import quiet
 from ..ops.reductions import total
 from .node import Node
@@ -25,7 +26,7 @@ def ancestors(root: Node, differentiable: bool = False, since: int = 0) -> list[
     nodes, seen = [root], {root}
     for node in nodes:
         for parent in node.inputs if node.order >= since else ():
-            if parent in seen or parent is None or (differentiable and not parent.requires_grad):
+            if parent in seen or parent is None or (differentiable and not parent._requires_grad):
                 continue
             seen.add(parent)
             nodes.append(parent)
@@ -48,26 +49,35 @@ def walk(
             yield node, bypassing.pop(node) + (0 if g is None else g)
         elif g is not None:
             yield node, g
-        if g is None or not node.inputs:
+        if g is None:
             continue
-        op, saved, settings = node.op, node.saved, node.settings
-        position = 0
-        for rule, parent in zip(op.rules, node.inputs):  # noqa: B905 - index arrays have no rules
+        op, saved, settings, position = node.op, node.saved, node.settings, -1
+        for parent in node.inputs:
             position += 1
-            if parent is None or not parent.requires_grad or (only and parent not in only):
+            if parent is None or not parent._requires_grad or (only and parent not in only):
                 continue
-            into = flowing
+            rule = op.rules[position] or op.bypassed_rule
             if rule is None:
-                rule, into = op.bypassed_rule, bypassing
-                if rule is None:
-                    continue
+                continue
             if pull:
                 part = pull(node, rule, g)
             else:
                 part = rule(g, *saved, **settings) if settings else rule(g, *saved)
-            if type(part) is not float or type(saved[position]) is ndarray:
-                part = conform(part, saved[position], op.name, raw=pull is None)
-            into[parent] = into[parent] + part if parent in into else part
+            if type(part) is not float or type(saved[position + 1]) is ndarray:
+                part = conform(part, saved[position + 1], op.name, pull is None)
+            if rule is op.bypassed_rule:
+                for shown, extra in walk(_back_to_sigmoids(parent), part, pull):
+                    bypassing[shown] = bypassing.get(shown, 0) + extra
+            else:
+                flowing[parent] = flowing[parent] + part if parent in flowing else part
+
+
+def _back_to_sigmoids(y: Node) -> list[Node]:
+    """The nodes that a stable loss's gradient goes round, though each still shows its own."""
+    nodes = [y]
+    for node in nodes:
+        nodes += [x for x in node.inputs if x is not None] if node.op is not sigmoid else []
+    return sorted(set(nodes), key=attrgetter("order"), reverse=True)
 
 
 def conform(part: Array, arg: Array, op_name: str, raw: bool = True) -> Array:

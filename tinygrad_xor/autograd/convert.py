@@ -31,7 +31,7 @@ def holds_nodes(data: Any) -> bool:
 
 def to_array(data: Any) -> np.ndarray:
     """A private, contiguous copy of `data`, which holds real numbers or booleans."""
-    if type(data) is not np.ndarray and np.ma.is_masked(data):
+    if hasattr(type(data), "filled") and np.ma.is_masked(data):
         raise UnsupportedError("A masked array would lose its mask. Use its .filled(value).")
     try:
         array = np.asarray(data).copy()

@@ -155,16 +155,17 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     Tensor([21.])
     """
     weight = as_float(weight)
-    x = as_float(x, weight.dtype)
-    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+    shape, dtype = weight._value.shape, weight._value.dtype
+    x = as_float(x, dtype)
+    if len(shape) != 2 or x._value.shape[-1:] != shape[1:]:
         raise ShapeError(
             f"A linear layer with a weight of shape {weight.shape}, that is (out, in), cannot take "
             f"an input of shape {x.shape}. The input's last axis must hold the `in` features."
         )
     if bias is None:
         return linalg.linear(x, weight)
-    bias = as_float(bias, weight.dtype)
-    if bias.shape not in (weight.shape[:1], (1,), ()):
+    bias = as_float(bias, dtype)
+    if bias._value.shape not in (shape[:1], (1,), ()):
         raise ShapeError(f"The bias must have shape {weight.shape[:1]}, not {bias.shape}.")
     return linalg.linear(x, weight, bias)
 
@@ -238,11 +239,12 @@ def conv2d(
         )
     patches = _patches(x, weight.shape[2:], stride, padding, dilation, fill=0)
     batch, _, rows, columns = patches.shape[:4]
-    # One matrix product: each filter against every patch of every image.
+    # One matrix product: each filter against every patch of every image. The batch axis goes last,
+    # where it makes long runs of neighbours in memory however small the images are.
     lead, depth = (groups,) if groups > 1 else (), math.prod(weight.shape[1:])
-    patches = patches.transpose(1, 4, 5, 0, 2, 3).reshape(*lead, depth, batch * rows * columns)
-    out = (weight.reshape(*lead, -1, depth) @ patches).reshape(len(weight), batch, rows, columns)
-    out = out.transpose(1, 0, 2, 3)
+    patches = patches.transpose(1, 4, 5, 2, 3, 0).reshape(*lead, depth, rows * columns * batch)
+    out = (weight.reshape(*lead, -1, depth) @ patches).reshape(len(weight), rows, columns, batch)
+    out = out.transpose(3, 0, 1, 2)
     return out if bias is None else out + as_float(bias, weight.dtype).reshape(len(weight), 1, 1)
 
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import ArgumentError, ShapeError
-from ..ops import activations, arithmetic
+from ..ops import activations, arithmetic, reductions
 from ..ops import losses as ops
 from ..ops.op import quiet, require
 from .convert import holds_nodes
 from .functions import also_for_values, one_hot
 from .node import Node
 from .numpy_api.table import cast
-from .tensor import Tensor, as_float, as_tensor, recall
+from .tensor import VIEWS, Tensor, as_float, as_tensor, recall
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
@@ -20,7 +20,10 @@ def _reduce(losses: Tensor, reduction: str) -> Tensor:
         raise ArgumentError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
     if reduction == "none" or losses.ndim == 0:
         return losses
-    return losses.mean() if reduction == "mean" else losses.sum()
+    if losses.dtype.char == "e":  # float16 needs the methods' care
+        return losses.mean() if reduction == "mean" else losses.sum()
+    op = reductions.mean if reduction == "mean" else reductions.total
+    return op(losses, axis=tuple(range(losses.ndim)), keepdims=False)
 
 
 def _matched(prediction: Any, target: Any) -> tuple[Tensor, Tensor]:
@@ -72,15 +75,23 @@ def huber_loss(prediction: Any, target: Any, reduction: str = "mean", delta: flo
 
 
 def _logits_of(y: Any) -> Tensor | None:
-    """What went into the sigmoid, if `y` came straight out of one."""
+    """What went into the sigmoid, if `y` came out of one and has at most been rearranged since."""
     if holds_nodes(y):
         parts = [_logits_of(item) for item in y]
         return as_tensor(parts) if all(part is not None for part in parts) else None
-    if isinstance(y, Node) and y.op is activations.sigmoid:
-        unchanged = y._value is y.saved[0] if isinstance(y, Tensor) else y._value == y.saved[0]
-        if unchanged:
-            return recall(y.inputs[0] if y.inputs else None, y.saved[1])
+    if not isinstance(y, Node) or not y.saved or not _is_as_saved(y, y.saved[0]):
+        return None
+    if y.op is activations.sigmoid:
+        return recall(y.inputs[0] if y.inputs else None, y.saved[1])
+    if y.op in VIEWS and y.inputs and _is_as_saved(y.inputs[0], y.saved[1]):
+        logits = _logits_of(y.inputs[0])
+        indices = map(recall, y.inputs[1:], y.saved[2:])
+        return None if logits is None else y.op(logits, *indices, **y.settings)
     return None
+
+
+def _is_as_saved(node: Node | None, saved: Any) -> bool:
+    return node._value is saved if isinstance(node, Tensor) else bool(node and node._value == saved)
 
 
 _BAD_TARGET = "A binary target must be from 0 to 1, not {}. For labels -1 and 1, use (t + 1) / 2."

@@ -1,6 +1,8 @@
 """What this thread is doing: recording gradients or not, in which module, under whose watch."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -72,9 +74,9 @@ class no_grad:
     """
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
-        return using(grad=False)(function) if function else super().__new__(cls)
+        return super().__new__(cls) if function is None else cls()(function)
 
-    def __init__(self, function: None = None) -> None:
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
         self._outer: list[Mode] = []
 
     def __enter__(self) -> None:
@@ -86,4 +88,14 @@ class no_grad:
         MODE.set(self._outer.pop())
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return using(grad=False)(function)
+        def call(*args: Any, **options: Any) -> Any:
+            with no_grad():
+                return function(*args, **options)
+
+        def generate(*args: Any, **options: Any) -> Iterator[Any]:
+            items, advance = function(*args, **options), no_grad()(next)
+            while (item := advance(items, items)) is not items:
+                yield item
+
+        is_generator = inspect.isgeneratorfunction(function)
+        return functools.wraps(function)(generate if is_generator else call)

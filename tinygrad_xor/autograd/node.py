@@ -39,6 +39,7 @@ class Node:
     scope: Scope
     label: str | None
     requires_grad: bool
+    _requires_grad: bool  # the same, without the cost of a property
     _keeps_grad: bool
     _value: Any  # never changed in place while a graph may hold it
 

@@ -27,7 +27,7 @@ def _in_place(op: Op) -> Callable[[Any, Any], Any]:
         if result.requires_grad and not (self.requires_grad and self.is_leaf):
             # `h += x` inside a graph means `h = h + x`.
             return cast(result, self.dtype) if self.dtype.kind == "f" else result
-        if self.op in _VIEWS:
+        if self.op in VIEWS:
             self._forget()  # `t[i] += x` comes here, and then Python stores the result in `t`
         return self.assign(result)
 
@@ -47,7 +47,6 @@ class Tensor(ArrayMethods):
     __slots__ = ("_grad", "_keeps_grad", "_private", "_requires_grad", "_value", "settings")
     _grad: "Tensor | None"
     _private: bool
-    _requires_grad: bool
 
     def __init__(
         self, data: Any, requires_grad: bool = False, dtype: Any = None, label: str | None = None
@@ -156,7 +155,7 @@ class Tensor(ArrayMethods):
 
     def assign(self, values: Any) -> Self:
         """Replace the numbers, keeping the shape and dtype. All changes of state come here."""
-        if getattr(self, "owner", self).op in _VIEWS:
+        if getattr(self, "owner", self).op in VIEWS:
             raise UnsupportedError(
                 "This Tensor was cut from another, which would not see the change. Index the "
                 "original once, as in t[i, j] = v, or change a .copy()."
@@ -260,7 +259,7 @@ class Data(Tensor):
 
 
 _windows: weakref.WeakValueDictionary[int, Data] = weakref.WeakValueDictionary()  # by owner's id
-_VIEWS = (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
+VIEWS = (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
 
 
 def wrap(array: np.ndarray) -> Tensor:
@@ -281,7 +280,7 @@ def as_tensor(data: Any) -> Tensor:
 
 def as_float(data: Any, dtype: Any = np.float64) -> Tensor:
     """`data` as a Tensor, with integers and booleans turned into `dtype`."""
-    tensor = as_tensor(data)
+    tensor = data if isinstance(data, Tensor) else as_tensor(data)
     return tensor if tensor._value.dtype.kind == "f" else tensor.astype(dtype)
 
 

@@ -80,7 +80,7 @@ class Value(Node):
     __slots__ = ("data", "grad", "settings")
     data: float
     grad: float
-    requires_grad = _keeps_grad = True
+    requires_grad = _requires_grad = _keeps_grad = True
 
     def __init__(self, data: float, label: str | None = None) -> None:
         if not isinstance(data, (float, numbers.Real, np.bool_)):  # `float` is the quick test

@@ -1,5 +1,6 @@
 """Turns the ops that run on Tensors into a `Program`, merging repeats and folding constants."""
 
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeGuard
 
@@ -39,7 +40,7 @@ class Recorder(Watcher):
     def __init__(self) -> None:
         self.inputs: list[Var] = []
         self.instructions: list[Instruction] = []
-        self._vars: dict[int, tuple[Var, np.ndarray]] = {}  # holds each array, to hold its id
+        self._vars: dict[int, tuple[Var, weakref.ref[np.ndarray]]] = {}  # by the array's id
         self._known: dict[Hashable, Var] = {}
 
     def input(self, array: np.ndarray) -> Tensor:
@@ -53,14 +54,18 @@ class Recorder(Watcher):
         return Program(self.inputs, self.instructions, results).without_dead_code()
 
     def _bind(self, array: np.ndarray, var: Var) -> Var:
-        self._vars[id(array)] = var, array
+        self._vars[id(array)] = var, weakref.ref(array)
         return var
+
+    def _find(self, array: np.ndarray) -> Var | None:
+        var, holder = self._vars.get(id(array), (None, None))
+        return var if holder and holder() is array else None  # a freed array's id is used again
 
     def var(self, tensor: Tensor) -> Var:
         return self.var_of(tensor._value)
 
     def var_of(self, array: np.ndarray) -> Var:
-        return self._vars[id(array)][0] if id(array) in self._vars else self._constant(array)
+        return self._find(array) or self._constant(array)
 
     def _constant(self, array: np.ndarray) -> Var:
         var = Var(array.shape, array.dtype, array)
@@ -86,7 +91,7 @@ class Recorder(Watcher):
             self.refuse(f"{op.name} got a Tensor by keyword", "Pass it by position.")
         with using(watcher=None):
             result = run(op, operands, settings)
-        is_new = id(result._value) not in self._vars  # or else the op passed its operand on
+        is_new = self._find(result._value) is None  # or else the op passed its operand on
         if any(map(_varies, args)) and (is_new or op.may_refuse):
             var = self._emit(op, args, settings, result._value)
             if is_new:

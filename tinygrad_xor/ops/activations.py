@@ -19,8 +19,8 @@ def _leaky_relu(x: Array, *, slope: float) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x))  # at most 1, so nothing overflows
-    return np.maximum(small, x >= 0) / (1 + small)
+    odds = np.exp(np.minimum(x, 11 if x.dtype.char == "e" else 60))  # beyond that it is 1 anyway
+    return odds / (odds + 1)
 
 
 def _softplus(x: Array) -> Array:

@@ -24,11 +24,12 @@ def _getitem(x: Array, *arrays: Array, key: Key) -> Array:
 
 
 def _scatter_add(values: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
-    out = np.zeros(shape, values.dtype)
     if arrays:  # they may name an entry twice; `add.at` is only quick on one axis
+        out = np.zeros(shape, values.dtype)
         positions = np.arange(out.size).reshape(shape)[fill_key(key, arrays)]
         np.add.at(out.reshape(-1), positions.ravel(), values.ravel())
     else:
+        out = np.zeros_like(values, shape=shape)  # laid out as the values are
         out[key] = values
     return out
 

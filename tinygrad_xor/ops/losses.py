@@ -37,10 +37,11 @@ huber = elementwise(
 
 
 def _one_hot(labels: Array, *, classes: int, dtype: np.dtype) -> Array:
-    rows = (labels[..., None] == np.arange(classes)).astype(dtype)
+    is_valid = (labels >= 0) & (labels < classes)
+    is_valid = is_valid & (labels == np.floor(labels)) if labels.dtype.kind == "f" else is_valid
     message = f"Class label {{}} is not valid: with {classes} classes, use 0 to {classes - 1}."
-    require(total(rows, axis=(labels.ndim,), keepdims=False) > 0, labels, message=message)
-    return rows
+    require(is_valid, labels, message=message)
+    return (labels[..., None] == np.arange(classes)).astype(dtype)
 
 
 @quiet

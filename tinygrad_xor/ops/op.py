@@ -1,6 +1,7 @@
 """The one declaration that everything else reads: a forward function and a rule per argument."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -132,5 +133,7 @@ def is_extreme(x: Array) -> bool:
     if hasattr(x, "__apply_op__"):
         expect_finite(x)
         return False
-    flat = x.ravel("K")
-    return not np.vdot(flat, flat) < np.inf
+    if x.ndim == 0:
+        return not math.isfinite(x)
+    flat = x if x.size < 64 else x.ravel("K")  # so that `vdot` need not copy it
+    return not math.isfinite(np.vdot(flat, flat))

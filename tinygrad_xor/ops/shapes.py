@@ -48,7 +48,7 @@ def _windows(x: Array, *, size: Shape, stride: Shape) -> Array:
 
 def _overlap_add(patches: Array, *, stride: Shape, shape: Shape) -> Array:
     """Add patches back where `windows` took them from."""
-    out = np.zeros(shape, patches.dtype)
+    out = np.zeros_like(patches[..., 0, 0], shape=shape)  # laid out as the patches are
     (rows, columns, height, width), (down, across) = patches.shape[-4:], stride
     for i, j in itertools.product(range(height), range(width)):
         covered = out[..., i : i + rows * down : down, j : j + columns * across : across]

@@ -95,6 +95,10 @@ class Vector:
             self.lanes,
         )
 
+    def fenced(self) -> "Vector":
+        """The same. It keeps LLVM from a long and fruitless search for better shuffles."""
+        return self.intrinsic("arithmetic.fence") if self.dtype.kind == "f" else self
+
     @property
     def suffix(self) -> str:
         bits = 1 if self.dtype == BOOL else 8 * self.dtype.itemsize
@@ -135,6 +139,9 @@ class Vector:
         )
 
 
+LoopBody = Callable[[Index, list[Vector]], Any]
+
+
 class Function:
     """The body of one function, written from top to bottom."""
 
@@ -144,6 +151,8 @@ class Function:
         self.lines: list[str] = ["start:"]
         self.block = "start"
         self.live = 0  # how many lanes of the vectors in hand hold entries
+        self.turns = 0  # of the loop that the caller steers, if there is one
+        self._is_repeating = False
         self._numbers = itertools.count()
 
     def assign(self, instruction: str) -> str:
@@ -201,7 +210,7 @@ class Function:
         self,
         start: Index,
         stop: Index,
-        body: Callable[[Index, list[Vector]], Any],
+        body: LoopBody,
         carried: Sequence[Vector] = (),
     ) -> list[Vector]:
         """`for i in range(start, stop): carried = body(i, carried)`, which runs at least once."""
@@ -244,12 +253,14 @@ class Function:
             else self.assign(f"getelementptr i8, ptr {pointer}, i64 {offset}")
         )
 
-    def share(self, count: int, parts: int) -> tuple[Index, Index]:
-        """The range of `count` turns that falls to this call, one of `parts` that share the work."""
-        if parts == 1:
-            return 0, count
-        start = self.scaled("%part", count)
-        ends = start, self.assign(f"add i64 {start}, {count}")
-        return self.assign(f"udiv i64 {ends[0]}, {parts}"), self.assign(
-            f"udiv i64 {ends[1]}, {parts}"
-        )
+    def repeat(self, count: int, body: LoopBody, carried: Sequence[Vector] = ()) -> list[Vector]:
+        """A loop of `count` turns. In the outermost such loop, the caller chooses which to take.
+
+        So one function serves arrays of any length, and several cores can share the turns.
+        """
+        if count == 1 or self._is_repeating or self.turns not in (0, count):
+            return self.loop(0, count, body, carried)
+        self.turns, self._is_repeating = count, True
+        results = self.loop("%from", "%to", body, carried)
+        self._is_repeating = False
+        return results

@@ -1,5 +1,6 @@
 """Code for a `Loop`: choose which axes fill the vector lanes, and nest loops over the rest."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 from ...ops import reductions
 from ..program import Var
 from . import access, elementwise
-from .ir import INT64, Function, Index, Vector
+from .ir import Function, Index, Vector
 from .kernels import Loop
 from .lowering import uniform_value
 from .views import View
@@ -37,20 +38,9 @@ Body = Callable[[list[str], Tile, list[Vector]], list[Vector]]
 
 def _axes(loop: Loop, views: list[View]) -> list[Axis]:
     """From the slowest to the fastest, with neighbours merged where every view allows."""
-    guide = (
-        loop.writes[0]
-        if loop.writes and not loop.fold and not loop.serial
-        else max(
-            views,
-            key=lambda view: sum(map(bool, view.strides)),
-            default=View.whole(loop.shape, INT64),
-        )
-    )
-    order = (
-        guide.order()
-        if not guide.indices and all(guide.strides[i] for i in guide.order()[-1:])
-        else range(len(loop.shape))
-    )
+    guide = max(reversed(views), key=lambda view: sum(map(bool, view.strides)), default=None)
+    is_guided = guide is not None and not any(view.indices for view in views)
+    order = guide.order() if guide and is_guided else range(len(loop.shape))
     axes: list[Axis] = []
     for i in (i for i in order if loop.shape[i] != 1):
         axis = Axis(
@@ -73,7 +63,7 @@ def _offsets(tile: Tile, view: int) -> list[int]:
 
 
 class LoopCode:
-    def __init__(self, code: Function, loop: Loop, pointers: dict[View, str], parts: int) -> None:
+    def __init__(self, code: Function, loop: Loop, pointers: dict[View, str]) -> None:
         self.code, self.loop = code, loop
         self.views = list(pointers)
         dtypes = [view.dtype for view in self.views] + [i.out.dtype for i in loop.instructions]
@@ -84,24 +74,9 @@ class LoopCode:
         axes.sort(key=lambda axis: (axis.is_folded, axis in self.tile))
         self.kept = [axis for axis in axes if not axis.is_folded]
         self.folded = [axis for axis in axes if axis.is_folded]
-        shareable = self.kept and not (loop.adds and not self._is_apart(self.kept))
-        self.parts = (
-            min(parts, self.kept[0].length // self.tile.get(self.kept[0], 1)) if shareable else 1
-        )
         self._nest(
-            self.kept,
-            list(pointers.values()),
-            {},
-            [],
-            self._fold if loop.fold else self._body,
-            self.parts,
+            self.kept, list(pointers.values()), {}, [], self._fold if loop.fold else self._body
         )
-
-    def _is_apart(self, axes: list[Axis]) -> bool:
-        """Whether different turns of the outermost loop add to different places."""
-        out = self.loop.writes[0]
-        outer, *inner = [(axis.length, abs(axis.strides[self.views.index(out)])) for axis in axes]
-        return not out.indices and outer[1] > sum((n - 1) * stride for n, stride in inner)
 
     def _tiles(self, axes: list[Axis]) -> list[Tile]:
         tiles: list[Tile] = [{}]
@@ -149,7 +124,6 @@ class LoopCode:
         tile: Tile,
         carried: list[Vector],
         body: Body,
-        parts: int = 1,
     ) -> list[Vector]:
         if not axes:
             return body(pointers, tile, carried)
@@ -167,13 +141,11 @@ class LoopCode:
                 axes[1:], moved, tile | {axis: count} if axis in self.tile else tile, carried, body
             )
 
-        carried = code.loop(
-            *code.share(turns, parts), lambda i, values: inner(i, step, values), carried
-        )
-        if left and parts > 1:
-            code.only_if(
-                code.assign(f"icmp eq i64 %part, {parts - 1}"), lambda: inner(turns, left, [])
-            )
+        is_outermost = self.kept[:1] == [axis] and turns > 1
+        repeat = code.repeat if is_outermost else functools.partial(code.loop, 0)
+        carried = repeat(turns, lambda i, values: inner(i, step, values), carried)
+        if left and is_outermost:  # whoever takes the last turn also takes what is left over
+            code.only_if(code.assign("icmp eq i64 %to, %turns"), lambda: inner("%turns", left, []))
         elif left:
             carried = inner(turns, left, carried)
         return carried
@@ -242,8 +214,3 @@ def _identity(fold: object, dtype: np.dtype) -> float:
     else:
         ends = np.iinfo(dtype).min, np.iinfo(dtype).max
     return ends[fold is reductions.amin]
-
-
-def emit_loop(code: Function, loop: Loop, pointers: dict[View, str], parts: int) -> int:
-    """Write the loop's code. Returns the number of parts that its work can be shared in."""
-    return LoopCode(code, loop, pointers, parts).parts

@@ -1,5 +1,6 @@
 """Rewrites a program in the few ops that have native code, by tracing the rest's NumPy spelling."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -41,11 +42,29 @@ def uniform_value(array: np.ndarray) -> Any:
     return first if is_same else None
 
 
+def _stand_in(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.ndarray(shape, dtype, np.zeros(1, dtype), strides=(0,) * len(shape))
+
+
+def _pretend(run: Callable[..., Tensor], op: Op, operands: list[Any], settings: Any) -> Tensor:
+    """A stand-in for the result. One entry is enough to tell the dtype of an elementwise op."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if not op.elementwise or max(x.size for x in tensors) < 1000:
+        return run(op, operands, settings)
+    entries = [wrap(np.zeros((), x.dtype)) if isinstance(x, Tensor) else x for x in operands]
+    entry = run(op, entries, settings)._value
+    if entry is getattr(entries[0], "_value", None):
+        return wrap(operands[0]._value)
+    return wrap(_stand_in(np.broadcast_shapes(*(x.shape for x in tensors)), entry.dtype))
+
+
 class _Lowering(Recorder):
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
         operands = [x if type(x) in NUMBERS else as_tensor(x) for x in operands]
         if all(type(x) in NUMBERS or self.var(x).constant is not None for x in operands):
             return super().apply(run, op, operands, settings)
+        run = functools.partial(_pretend, run)
         if op is require:
             return insist(operands[0])
         if op.composite and op not in _NATIVE_COMPOSITES and not isinstance(op, Primitive):
@@ -87,7 +106,7 @@ class _Lowering(Recorder):
             else None
         )
         if result is None:
-            result = wrap(np.zeros(out.shape, out.dtype))
+            result = wrap(_stand_in(out.shape, out.dtype))
             args = tuple(map(self._operand, operands))
             self._bind(result._value, self._emit(op, args, settings, result._value))
         return result
@@ -96,7 +115,7 @@ class _Lowering(Recorder):
 @quiet
 def lower(program: Program) -> Program:
     lowering = _Lowering()
-    values: dict[Any, Any] = {v: lowering.input(np.zeros(v.shape, v.dtype)) for v in program.inputs}
+    values: dict[Any, Any] = {v: lowering.input(_stand_in(v.shape, v.dtype)) for v in program.inputs}
 
     def value(arg: Any) -> Any:
         if isinstance(arg, Var):

@@ -13,12 +13,12 @@ from typing import Any
 from .blocks import emit_product, emit_transpose
 from .ir import Function, Index
 from .kernels import Callout, Kernel, Loop, Product, Transpose
-from .loops import emit_loop
+from .loops import LoopCode
 from .target import Target
 from .views import Buffer, View
 
-_EMITTERS: dict[type, Callable[..., int]] = {
-    Loop: emit_loop,
+_EMITTERS: dict[type, Callable[..., Any]] = {
+    Loop: LoopCode,
     Product: emit_product,
     Transpose: emit_transpose,
 }
@@ -26,6 +26,9 @@ _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 _PART_WORK = 150_000  # less than this is not worth another core's while
 _MAX_PARTS = 8
 _TINY_WORK = 2_000  # up to this much work, buffers live in registers rather than in memory
+
+
+_HASTY = "noinline optnone"  # for code that only makes calls
 
 
 class Links(IntEnum):
@@ -46,7 +49,7 @@ class Module:
         uses_blas = target.exact or any(isinstance(k, Callout) and k.is_product for k in kernels)
         self._most_parts = 1 if uses_blas else _MAX_PARTS
         self._target, self._count, self._strides = target, count, strides
-        self._functions: dict[str, tuple[str, int]] = {}
+        self._functions: dict[str, str] = {}
         self._texts: list[str] = []
         self._declarations: set[str] = set()
         self._run(kernels)
@@ -93,6 +96,7 @@ class Module:
         if not any("label %stop," in line for line in code.lines):
             code.lines[-1] = "unreachable"
         head = "define i64 @run(ptr %arrays, i64 %first, i64 %last)"
+        head += "" if self.is_tiny else f" {_HASTY}"
         self._texts.append(self._define(head, code, "br label %stopped"))
 
     def _data(self, code: Function, position: int) -> str:
@@ -110,24 +114,19 @@ class Module:
     def _call(self, code: Function, kernel: Kernel, bases: list[str]) -> None:
         places = {view: self._place(view) for view in kernel.reads + kernel.writes}
         distinct = list(dict.fromkeys(places.values()))
-        name, parts = self._kernel(
-            kernel, {view: f"%p{distinct.index(p)}" for view, p in places.items()}, len(distinct)
-        )
-        pointers = [
-            code.moved(self._locals.get(home) or bases[home], offset) for home, offset in distinct
-        ]
-        if parts == 1:
-            stopped = code.assign(
-                f"call i1 @{name}({''.join(f'ptr {p}, ' for p in pointers)}i64 0)"
-            )
+        name, turns = self._kernel(kernel, {v: f"%p{distinct.index(p)}" for v, p in places.items()})
+        pointers = [code.moved(self._locals.get(home) or bases[home], at) for home, at in distinct]
+        parts = min(kernel.work // _PART_WORK, self._most_parts, turns)
+        if parts < 2 or getattr(kernel, "adds", False):  # two turns may add to one place
+            stopped = _call_kernel(code, name, pointers, 0, turns, turns)
         else:
+            parts = 1 << (parts.bit_length() - 1)
             for position, pointer in enumerate(pointers):
                 code.lines.append(
                     f"store ptr {pointer}, ptr {code.moved(self._frame, position, 8)}"
                 )
-            args = (
-                f"ptr {self._links[Links.POOL]}, ptr @{name}.task, ptr {self._frame}, i64 {parts}"
-            )
+            task = self._task(name, len(pointers), turns, parts)
+            args = f"ptr {self._links[Links.POOL]}, ptr @{task}, ptr {self._frame}, i64 {parts}"
             stopped = code.assign(f"call i1 {self._links[Links.SPREAD]}({args})")
         if kernel.may_stop:
             code.stop_if(stopped)
@@ -139,25 +138,27 @@ class Module:
             return buffer, offset
         return self._count + 1 if buffer.array is None else buffer.array, buffer.offset + offset
 
-    def _kernel(self, kernel: Kernel, pointers: dict[View, str], arity: int) -> tuple[str, int]:
-        """The name of a function that does this work. Kernels with the same code share one."""
-        code = Function(self._target)
-        wanted = min(max(kernel.work // _PART_WORK, 1), self._most_parts)
-        parts = _EMITTERS[type(kernel)](code, kernel, pointers, 1 << (wanted.bit_length() - 1))
-        code.lines.append("ret i1 false")
-        key = "\n".join([str(arity), *code.lines])
+    def _function(self, params: str, style: str, code: Function) -> str:
+        """The name of a function with this code, which returns whether it stopped."""
+        key = "\n".join([params, style, *code.lines])
         if key not in self._functions:
-            name = f"kernel{len(self._functions)}"
-            self._functions[key] = name, parts
-            params = "".join(f"ptr %p{i}, " for i in range(arity))
-            head = f"define internal i1 @{name}({params}i64 %part) {'alwaysinline' if self.is_tiny else 'noinline'}"
+            name = self._functions[key] = f"f{len(self._functions)}"
+            head = f"define internal i1 @{name}({params}) {style}"
             self._texts.append(self._define(head, code, "ret i1 true"))
-            if parts > 1:
-                self._task(name, arity)
         return self._functions[key]
 
-    def _task(self, name: str, arity: int) -> None:
-        """The kernel as any thread can call it: with its pointers in one array."""
+    def _kernel(self, kernel: Kernel, pointers: dict[View, str]) -> tuple[str, int]:
+        """A function that does this work, and the number of turns that it must take."""
+        code = Function(self._target)
+        _EMITTERS[type(kernel)](code, kernel, pointers)
+        code.lines.append("ret i1 false")
+        params = [f"ptr {p}" for p in dict.fromkeys(pointers.values())]
+        style = "alwaysinline" if self.is_tiny else "noinline"
+        name = self._function(", ".join([*params, "i64 %from, i64 %to, i64 %turns"]), style, code)
+        return name, code.turns
+
+    def _task(self, name: str, arity: int, turns: int, parts: int) -> str:
+        """The kernel as any thread can call it: with its pointers in one array, for one part."""
         self.is_parallel = True
         code = Function(self._target)
         mode = _FloatMode(code)
@@ -165,16 +166,19 @@ class Module:
         pointers = [
             code.assign(f"load ptr, ptr {code.moved('%frame', i, 8)}") for i in range(arity)
         ]
-        stopped = code.assign(
-            f"call i1 @{name}({''.join(f'ptr {p}, ' for p in pointers)}i64 %part)"
+        edges = "%part", code.assign("add i64 %part, 1")
+        start, stop = (
+            code.assign(f"udiv i64 {code.scaled(edge, turns)}, {parts}") for edge in edges
         )
+        stopped = _call_kernel(code, name, pointers, start, stop, turns)
         mode.restore()
         code.lines.append(f"ret i1 {stopped}")
-        self._texts.append(
-            self._define(
-                f"define internal i1 @{name}.task(ptr %frame, i64 %part)", code, "unreachable"
-            )
-        )
+        return self._function("ptr %frame, i64 %part", _HASTY, code)
+
+
+def _call_kernel(code: Function, name: str, pointers: list[str], *turns: Index) -> str:
+    args = [*(f"ptr {pointer}" for pointer in pointers), *(f"i64 {turn}" for turn in turns)]
+    return code.assign(f"call i1 @{name}({', '.join(args)})")
 
 
 class _FloatMode:

@@ -105,8 +105,8 @@ class Schedule:
             self._copy(view, self._copies[key])
         return self._copies[key]
 
-    def _zeros(self, var: Var) -> View:
-        out = self._views[var] = View.whole(var.shape, var.dtype)
+    def _zeros(self, var: Var, order: list[int] | None = None) -> View:
+        out = self._views[var] = View.whole(var.shape, var.dtype, order=order)
         zero = Var((), var.dtype, np.zeros((), var.dtype))
         self._add(
             Loop((out.size,), stores=[(zero, View.whole((out.size,), var.dtype, out.buffer))])
@@ -177,11 +177,13 @@ class Schedule:
         elif not is_plain:
             self._callout(instruction)
         elif op is indexing.scatter_add and len(views) == 1:
-            inner = _sliced(self._zeros(var), settings["key"])
+            order = views[0].order() if len(views[0].shape) == len(var.shape) else None
+            inner = _sliced(self._zeros(var, order), settings["key"])
             self._copy(views[0].broadcast(inner.shape), inner)
         elif op is shapes.overlap_add:
             size, stride, ndim = views[0].shape[-2:], settings["stride"], len(views[0].shape)
-            patches = self._zeros(var).through(
+            order = [axis for axis in views[0].order() if axis < ndim - 2]
+            patches = self._zeros(var, order).through(
                 lambda x: shapes.windows(x, size=size, stride=stride)
             )
             apart = all(n <= step for n, step in zip(size, stride, strict=True))

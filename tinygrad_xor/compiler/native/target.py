@@ -7,6 +7,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
+_USEFUL = ("sse4.2", "avx", "avx2", "fma", "avx512vl", "avx512dq", "avx512bw", "neon")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -46,9 +48,10 @@ def _initialise() -> None:
 
 @functools.cache
 def host() -> Target:
-    return Target(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    )
+    """This processor, by the features that matter. Modelling it in full only slows LLVM down."""
+    triple, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    features = ",".join(f"+{name}" for name in _USEFUL if present.get(name))
+    return Target(triple, "x86-64" if triple.startswith("x86_64") else "generic", features)
 
 
 class MachineCode:

@@ -12,7 +12,6 @@ import queue
 import threading
 
 import numpy as np
-import threadpoolctl
 
 from .target import MachineCode, host
 
@@ -124,6 +123,8 @@ end:
 
 class Pool:
     def __init__(self) -> None:
+        import threadpoolctl  # only large programs come here
+
         self._code = MachineCode(_SOURCE, host())
         self._help = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._code.address("help"))
         self._words = np.zeros(_RUNS + 8, np.int64)

@@ -77,6 +77,8 @@ class View:
 
     def order(self) -> list[int]:
         """The axes from the slowest to the fastest."""
-        return sorted(
-            range(len(self.shape)), key=lambda i: (self.shape[i] != 1, -abs(self.strides[i]))
-        )
+        moves = [
+            abs(s) if s and n != 1 else math.inf
+            for n, s in zip(self.shape, self.strides, strict=True)
+        ]
+        return sorted(range(len(moves)), key=lambda i: -moves[i])
