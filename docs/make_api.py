@@ -17,7 +17,9 @@ The NumPy functions and array methods that work on a Tensor are [listed apart](n
 
 def defined_in(module):
     members = vars(module).items()
-    return [n for n, x in members if n[0] != "_" and getattr(x, "__module__", "") == module.__name__]
+    return [
+        n for n, x in members if n[0] != "_" and getattr(x, "__module__", "") == module.__name__
+    ]
 
 
 SECTIONS = {

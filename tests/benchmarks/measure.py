@@ -1,15 +1,15 @@
-"""Time one side on one workload, in this process: `measure SIDE INTERFACE WORKLOAD`."""
+"""One side on one workload: `measure SIDE INTERFACE WORKLOAD` times a round per line of input."""
 
 import importlib
+import itertools
 import json
-import statistics
 import sys
 import time
 from pathlib import Path
 
 from .workloads import workload
 
-ROUNDS, SECONDS = 7, 0.15
+SECONDS = 0.08  # a round lasts from this to twice this
 
 
 def peak_megabytes():
@@ -24,37 +24,35 @@ def timed(function):
     return time.perf_counter() - began, result
 
 
-def measure(side_name, interface, name):
+def prepare(side_name, interface, name):
+    """Takes the first steps. Returns what they showed, and a function that times one round."""
     side, work = importlib.import_module(f".sides.{side_name}", __package__), workload(name)
     weights, xs, ys = work.setup()
     run = getattr(side, interface)(work, weights)
     if interface in ("scan", "fit"):
-        data = (xs, ys) if side_name == "ours" else (side.convert(xs), side.convert(ys))
+        data = side.convert(xs), side.convert(ys)
         first, losses = timed(lambda: run(*data))
-        steps, again = len(xs) * len(losses) ** (interface == "fit"), lambda: run(*data)
+        turns, steps = [data], len(xs) * (len(losses) if interface == "fit" else 1)
     else:
-        pairs = [
-            (side.convert(x), side.convert(y)) for x, y in zip(xs[:2000], ys[:2000], strict=True)
-        ]
-        first, loss = timed(lambda: run(*pairs[0]).item())
-        losses = [loss, *(run(*pair).item() for pair in pairs[1:10])]
-        each = timed(lambda: [run(*pair) for pair in pairs[:100]])[0] / len(pairs[:100])
-        steps = max(10, int(SECONDS / each))
-        turns = [pairs[i % len(pairs)] for i in range(steps)]
+        rows = zip(xs[:2000], ys[:2000], strict=True)
+        turns = [(side.convert(x), side.convert(y)) for x, y in rows]
+        first, loss = timed(lambda: run(*turns[0]).item())
+        losses, steps = [loss, *(run(*batch).item() for batch in turns[1:10])], 1
 
-        def again():
-            for x, y in turns:
-                loss = run(x, y)
-            loss.item()
+    def take(count):
+        for batch in itertools.islice(itertools.cycle(turns), count):
+            result = run(*batch)
+        return result.sum().item()  # which waits for it
 
-    seconds = statistics.median(timed(again)[0] for _ in range(ROUNDS)) / steps
-    return {
-        "step": seconds,
-        "first": first,
-        "losses": [float(x) for x in losses[:10]],
-        "memory": peak_megabytes(),
-    }
+    count = 1
+    while timed(lambda: take(count))[0] < SECONDS:  # this also warms it up
+        count *= 2
+    facts = {"first": first, "losses": [float(x) for x in losses[:10]]}
+    return facts, lambda: timed(lambda: take(count))[0] / (count * steps)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:])))
+    facts, one_round = prepare(*sys.argv[1:])
+    print(json.dumps(facts), flush=True)
+    for _ in sys.stdin:
+        print(json.dumps({"step": one_round(), "memory": peak_megabytes()}), flush=True)

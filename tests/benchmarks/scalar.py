@@ -7,14 +7,13 @@ import itertools
 import json
 import math
 import random
-import statistics
 import sys
 
 from .measure import timed
-from .steps import in_own_process
+from .steps import in_turns
 
 
-def measure(side):
+def network(side):
     if side == "micrograd":
         from micrograd.engine import Value
     else:
@@ -40,15 +39,16 @@ def measure(side):
         loss.backward()
         return loss.data
 
-    times = [timed(step)[0] for _ in range(15)]
-    return {"step": statistics.median(times), "check": step() * layers[0][0][1].grad}
+    return step, lambda: step() * layers[0][0][1].grad
 
 
 if __name__ == "__main__" and sys.argv[1:]:
-    print(json.dumps(measure(sys.argv[1])))
+    step, check = network(sys.argv[1])
+    print(json.dumps({"check": check()}), flush=True)
+    for _ in sys.stdin:
+        print(json.dumps({"step": timed(lambda: [step() for _ in range(3)])[0] / 3}), flush=True)
 elif __name__ == "__main__":
-    ours, theirs = (in_own_process("scalar", side) for side in ("ours", "micrograd"))
+    ours, theirs = in_turns({side: ("scalar", side) for side in ("ours", "micrograd")}).values()
     assert math.isclose(ours["check"], theirs["check"])
-    print(
-        f"{theirs['step'] / ours['step']:.1f}x ({1e3 * ours['step']:.0f} ms; micrograd {1e3 * theirs['step']:.0f} ms)"
-    )
+    mine, other = 1e3 * ours["step"], 1e3 * theirs["step"]
+    print(f"{other / mine:.1f}x ({mine:.0f} ms; micrograd {other:.0f} ms)")

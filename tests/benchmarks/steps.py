@@ -6,14 +6,19 @@ A workload named `random7` is an MLP whose sizes are drawn with seed 7.
 """
 
 import argparse
+import contextlib
+import itertools
 import json
+import statistics
 import subprocess
 import sys
+import time
 
 import numpy as np
 
 from .workloads import WORKLOADS, workload
 
+ROUNDS = 7
 PEERS = {"scan": ["jax"], "call": ["jax", "torch"], "eager": ["torch", "mygrad", "autograd"]}
 # No second derivatives in MyGrad or through torch.compile, and no convolution in autograd.
 CANNOT = {("mygrad", "eager", "ode"), ("torch", "call", "ode"), ("autograd", "eager", "cnn")}
@@ -25,25 +30,45 @@ TITLES = {
 }
 
 
+def _command(module, *args):
+    return [sys.executable, "-m", f"{__package__}.{module}", *args]
+
+
 def in_own_process(module, *args):
-    command = [sys.executable, "-m", f"{__package__}.{module}", *args]
-    return json.loads(
-        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
-    )
+    return json.loads(subprocess.check_output(_command(module, *args)))
+
+
+def in_turns(commands):
+    """Start each process, then have them take rounds in turn, so that all meet the same noise."""
+    with contextlib.ExitStack() as stack:
+        processes, results, rounds = {}, {}, {key: [] for key in commands}
+        for key, command in commands.items():
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            processes[key] = stack.enter_context(subprocess.Popen(_command(*command), **pipes))
+            results[key] = json.loads(processes[key].stdout.readline())
+        for _, (key, process) in itertools.product(range(ROUNDS), processes.items()):
+            time.sleep(0.1)  # for the last one's threads to stop spinning
+            print(file=process.stdin, flush=True)
+            results[key] |= json.loads(process.stdout.readline())
+            rounds[key].append(results[key]["step"])
+    return {key: results[key] | {"step": statistics.median(rounds[key])} for key in commands}
 
 
 def compare(name, interface, skipped):
-    ours = in_own_process("measure", "ours", interface, name)
-    peers = {
-        peer: in_own_process("measure", f"with_{peer}", interface, name)
+    sides = {"ours": ("measure", "ours", interface, name)} | {
+        peer: ("measure", f"with_{peer}", interface, name)
         for peer in PEERS[interface]
         if (peer, interface, name) not in CANNOT and f"{peer}.{interface}" not in skipped
     }
+    if interface == "scan" and workload(name).optimizer:
+        sides["fit"] = "measure", "ours", "fit", name
+    peers = in_turns(sides)
+    ours, fit = peers.pop("ours"), peers.pop("fit", None)
     for peer, theirs in peers.items():
         np.testing.assert_allclose(
             ours["losses"], theirs["losses"], 2e-3, err_msg=f"{name}, {peer}"
         )
-    return ours, peers
+    return {interface: (ours, peers)} | ({"fit": (fit, peers)} if fit else {})
 
 
 def cell(ours, peers, measure, unit):
@@ -57,7 +82,9 @@ def cell(ours, peers, measure, unit):
 
 def row(name, interfaces, skipped):
     """The ratio and the text of each column."""
-    results = {interface: compare(name, interface, skipped) for interface in interfaces}
+    results = {}
+    for interface in interfaces:
+        results |= compare(name, interface, skipped)
     cells = {interface: cell(*pair, "step", 1e6) for interface, pair in results.items()}
     if "call" in results:
         ours, peers = results["call"]
@@ -69,7 +96,7 @@ def row(name, interfaces, skipped):
         if peer in ("jax", "torch")
     }
     cells["memory"] = cell(
-        max((ours for ours, _ in results.values()), key=lambda x: x["memory"]), heavy, "memory", 1
+        max((results[i][0] for i in interfaces), key=lambda x: x["memory"]), heavy, "memory", 1
     )
     return cells
 

@@ -17,7 +17,6 @@ class Workload:
     optimizer: str | None = "adam"  # "momentum", or None for inference
     dtype: type = np.float32
     layers: tuple | None = None  # (widths, activation, output, loss), if it is a plain MLP
-    is_small: bool = True
 
     def setup(self):
         """The same weights and batches for every side."""
@@ -124,6 +123,10 @@ def _chain(F, p, x, y):
     return (h * h).mean()
 
 
+def _inference(F, p, x, y):
+    return F.softmax(_forward(F, p, x, "relu")).max()  # one number to compare, which needs them all
+
+
 def awkward(seed):
     """An MLP of widths and a batch size that nothing was tuned to."""
     rng = np.random.default_rng(seed)
@@ -146,9 +149,7 @@ WORKLOADS = {
     ),
     "moons": mlp([2, 16, 16, 1], "tanh", "mse", _moons, 5000),
     "digits": mlp([64, 64, 10], "relu", "cross_entropy", _digits(64), 5000),
-    "wide": mlp(
-        [784, 256, 10], "relu", "cross_entropy", _noise((128, 784), 10), 200, is_small=False
-    ),
+    "wide": mlp([784, 256, 10], "relu", "cross_entropy", _noise((128, 784), 10), 200),
     "awkward": mlp([37, 51, 23, 7], "tanh", "cross_entropy", _noise((29, 37), 7), 2000),
     "rnn": Workload([(32, 8), (32,), (32, 32), (4, 32), (4,)], _rnn, _noise((16, 30, 8), 4), 500),
     "cnn": Workload(
@@ -163,10 +164,8 @@ WORKLOADS = {
     "ode": Workload(
         _dense(1, 32, 32, 1), _ode, lambda rng, steps: rng.uniform(0, 1, (2, steps, 64, 1)), 1000
     ),
-    "chain": Workload(
-        [(1_000_000,)], _chain, _noise((1_000_000,), 1), 10, "momentum", is_small=False
-    ),
-    "inference": mlp([64, 64, 10], "relu", "cross_entropy", _digits(64), 5000, optimizer=None),
+    "chain": Workload([(1_000_000,)], _chain, _noise((1_000_000,), 1), 10, "momentum"),
+    "inference": Workload(_dense(64, 64, 10), _inference, _digits(64), 5000, optimizer=None),
 }
 
 

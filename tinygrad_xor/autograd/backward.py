@@ -1,5 +1,6 @@
 """The one backward walk, for Values and Tensors, first and higher derivatives."""
 
+import math
 from collections.abc import Callable, Container, Iterator
 from operator import attrgetter
 from typing import Any
@@ -108,7 +109,7 @@ def _fit_shape(part: Array, shape: tuple[int, ...], op_name: str) -> Array:
     try:
         if isinstance(part, Node):
             return np.broadcast_to(part, shape)  # type: ignore[call-overload]
-        return np.full(shape, part)
+        return np.full(shape, part) if math.prod(shape) < 10_000 else np.broadcast_to(part, shape)
     except ValueError as error:
         raise ShapeError(
             f"The rule of {op_name} gave a gradient of shape {part.shape} for an argument of shape "

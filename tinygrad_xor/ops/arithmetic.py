@@ -24,7 +24,7 @@ def times(g: Array, slope: Array) -> Array:
         return g * float(slope) if g and slope else 0.0
     if type(g) is type(slope) is np.ndarray:  # the commonest call in a backward pass
         return _times(g, slope)
-    return absorbing_multiply(g, slope)
+    return (_times if type(g) is type(slope) is np.ndarray else absorbing_multiply)(g, slope)
 
 
 _PRODUCT_RULES = (lambda g, out, x, y: times(g, y), lambda g, out, x, y: times(g, x))

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from .arithmetic import times
-from .op import Array, Op, declare, is_extreme, quiet, require
+from .op import Array, Op, declare, is_extreme, require
 
 
-@quiet
 def _times_matrix(a: Array, b: Array) -> Array:
     """`a @ b` for matrices, in which zero absorbs as it does in `times`."""
-    out = a @ b
+    out = a.dot(b) if a.ndim == b.ndim == 2 else a @ b  # `dot` starts quicker
     if not is_extreme(out):
         return out
     tame = np.isfinite(a).all((*range(a.ndim - 1),)) & np.isfinite(b.mT).all((*range(b.ndim - 1),))
@@ -50,7 +49,9 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
-    return x @ weight.T + bias[0] if bias else x @ weight.T
+    is_plain = type(x) is type(weight) is np.ndarray and x.ndim <= 2
+    product = x.dot(weight.T) if is_plain else x @ weight.T
+    return product + bias[0] if bias else product
 
 
 matmul = declare(np.matmul, _left_rule, _right_rule)

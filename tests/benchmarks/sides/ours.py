@@ -83,4 +83,4 @@ def fit(workload, weights):
 
 
 EPOCHS = 10
-convert = tx.Tensor
+convert = np.asarray

@@ -16,7 +16,7 @@ from ..program import Program, Var
 from . import threads
 from .kernels import Callout, Loop, Product
 from .lowering import lower
-from .memory import place_scratch, write_in_place
+from .memory import hoist, place_scratch, write_in_place
 from .module import Links, Module
 from .schedule import Schedule
 from .target import MachineCode, Target
@@ -35,13 +35,13 @@ class Plan:
 
     def __init__(self, program: Program, binding: Binding, target: Target) -> None:
         schedule = Schedule(lower(program), binding, target)
-        self.kernels = write_in_place(schedule, binding)
-        self.scratch_size = place_scratch(self.kernels)
+        self.kernels, once = hoist(write_in_place(schedule, binding), binding)
+        self.scratch_size = place_scratch(self.kernels, once)
         self.count = len(schedule.arrays)
         self.strides = {position: schedule.arrays[position].nbytes for position in binding.stepping}
         self.constants = aligned_empty((len(schedule.constants),), _BYTE)
         self.constants[:] = np.frombuffer(schedule.constants, _BYTE)
-        self.module = Module(self.kernels, self.strides, self.count, target)
+        self.module = Module(self.kernels, once, self.strides, self.count, target)
         self.callouts = [kernel for kernel in self.kernels if isinstance(kernel, Callout)]
 
 

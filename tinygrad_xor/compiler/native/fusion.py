@@ -8,7 +8,7 @@ from ..program import Instruction, Program, Var
 from .elementwise import is_native, operand_types
 
 FOLDS = (reductions.total, reductions.amax, reductions.amin)
-_MAX_GROUP = 48  # LLVM's time grows faster than the length of a loop's body
+_MAX_GROUP = 128  # LLVM's time grows faster than the length of a loop's body
 _LARGE = 1 << 17  # a total runs on one core, so more entries than this are worked out beforehand
 
 
@@ -33,22 +33,39 @@ def _loop_shape(instruction: Instruction) -> Shape | None:
     return None if operand_types(instruction) is None else instruction.out.shape
 
 
+def _is_large_total(instruction: Instruction) -> bool:
+    is_total = instruction.op in FOLDS and math.prod(instruction.out.shape) == 1
+    return is_total and math.prod(instruction.reads[0].shape) > _LARGE
+
+
+def _totals_last(instructions: list[Instruction]) -> list[Instruction]:
+    """A loss in the middle would part the forward pass from a backward pass that never reads it."""
+    late: set[Var] = set()
+    for instruction in instructions:
+        if _is_large_total(instruction) or not late.isdisjoint(instruction.reads):
+            late.add(instruction.out)
+    needed_early: set[Var] = set()
+    needed_late: set[Var] = set()
+    for instruction in reversed(instructions):  # what only feeds them goes with them
+        if instruction.out in needed_late and instruction.out not in needed_early:
+            late.add(instruction.out)
+        (needed_late if instruction.out in late else needed_early).update(instruction.reads)
+    return sorted(instructions, key=lambda instruction: instruction.out in late)
+
+
 def fuse(program: Program) -> list[Group]:
     """From the end backwards, each elementwise op joins the first loop that needs its result."""
     groups: list[Group] = []
     readers: dict[Var, list[Group]] = {}
     outputs = set(program.outputs)
-    for position, instruction in reversed(list(enumerate(program.instructions))):
+    for position, instruction in reversed(list(enumerate(_totals_last(program.instructions)))):
         shape, users = _loop_shape(instruction), readers.get(instruction.out, [])
         group = min(users, key=lambda user: user.position, default=None)
         can_move = shape is not None and instruction.op not in FOLDS
         if not (can_move and group and group.shape == shape and group.is_open):
             groups.append(group := Group(position, shape))
         group.instructions.append(instruction)
-        is_total = instruction.op in FOLDS and math.prod(instruction.out.shape) == 1
-        group.is_open = len(group.instructions) < _MAX_GROUP and not (
-            is_total and math.prod(shape or ()) > _LARGE
-        )
+        group.is_open = len(group.instructions) < _MAX_GROUP and not _is_large_total(instruction)
         if instruction.out in outputs or any(user is not group for user in users):
             group.kept.add(instruction.out)
         for var in instruction.reads:

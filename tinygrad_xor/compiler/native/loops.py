@@ -85,18 +85,19 @@ class LoopCode:
             tile: Tile = {}
             for axis in reversed(free):
                 room = self.width // math.prod(tile.values())
-                if (
-                    not tile
-                    and self.loop.fold
-                    and axis.length >= 4 * room
-                    and len(self.loop.instructions) < 4
-                ):
-                    tiles.append({axis: 4 * room})  # four sums at once hide the wait for each
+                if not tile and axis.length >= 4 * room and self._waits:
+                    tiles.append({axis: 4 * room})
                 if room < 2:
                     break
                 tile = {axis: min(room, axis.length)} | tile
                 tiles.append(tile)
         return tiles
+
+    @property
+    def _waits(self) -> bool:
+        """Whether each step mostly waits for the last, so that several vectors at once are free."""
+        count = len(self.loop.instructions)
+        return count < 4 if self.loop.fold else count > 24 and math.prod(self.loop.shape) > 50_000
 
     def _cost(self, axes: list[Axis], tile: Tile) -> float:
         def turns(group: list[Axis]) -> int:

@@ -115,7 +115,9 @@ class _Lowering(Recorder):
 @quiet
 def lower(program: Program) -> Program:
     lowering = _Lowering()
-    values: dict[Any, Any] = {v: lowering.input(_stand_in(v.shape, v.dtype)) for v in program.inputs}
+    values: dict[Any, Any] = {
+        v: lowering.input(_stand_in(v.shape, v.dtype)) for v in program.inputs
+    }
 
     def value(arg: Any) -> Any:
         if isinstance(arg, Var):

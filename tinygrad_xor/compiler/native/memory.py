@@ -1,9 +1,9 @@
 """Decides where each buffer lives: straight in the array that it is bound for, or in scratch space."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from ..numpy_backend import Binding
-from .kernels import Kernel, Loop
+from .kernels import Kernel, Loop, Transpose
 from .schedule import Schedule
 from .views import Buffer, View
 
@@ -54,13 +54,26 @@ def _updates(kernel: Kernel, new: View, old: View) -> bool:
     return len({view.layout for view in views}) == 1 and views[0].size == new.size
 
 
-def place_scratch(kernels: list[Kernel]) -> int:
+def hoist(kernels: list[Kernel], binding: Binding) -> tuple[list[Kernel], int]:
+    """Moves forward the transposes of weights that no step changes. Returns how many there are."""
+    fixed = set(binding.inputs) - set(binding.outputs) - binding.stepping
+    writers = Counter(view.buffer for kernel in kernels for view in kernel.writes)
+
+    def is_once(kernel: Kernel) -> bool:
+        is_alone = kernel.writes[0].buffer.array is None and writers[kernel.writes[0].buffer] == 1
+        return is_alone and kernel.reads[0].buffer.array in fixed
+
+    once = [isinstance(kernel, Transpose) and is_once(kernel) for kernel in kernels]
+    return [kernels[i] for i in sorted(range(len(kernels)), key=lambda i: not once[i])], sum(once)
+
+
+def place_scratch(kernels: list[Kernel], once: int) -> int:
     """Give each scratch buffer an offset, reusing those that are done with. Returns the size."""
     starts, ends = defaultdict(list), defaultdict(list)
     for buffer, touches in _lifetimes(kernels).items():
         if buffer.array is None:
             starts[touches[0]].append(buffer)
-            ends[touches[-1]].append(buffer)
+            ends[touches[-1] if touches[0] >= once else None].append(buffer)
     free: dict[int, list[int]] = defaultdict(list)
     size = 0
     for position in range(len(kernels)):

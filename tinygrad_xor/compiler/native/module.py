@@ -37,9 +37,12 @@ class Links(IntEnum):
 
 class Module:
     def __init__(
-        self, kernels: list[Kernel], strides: dict[int, int], count: int, target: Target
+        self, kernels: list[Kernel], once: int, strides: dict[int, int], count: int, target: Target
     ) -> None:
-        """`count` is the number of the run's own arrays, and `strides` the bytes per step of each."""
+        """The first `once` kernels run before the steps.
+
+        `count` is the number of the run's own arrays, and `strides` the bytes per step of each.
+        """
         has_callouts = any(isinstance(kernel, Callout) for kernel in kernels)
         self.is_tiny = (
             not has_callouts and len(kernels) <= 64 and sum(k.work for k in kernels) <= _TINY_WORK
@@ -52,7 +55,7 @@ class Module:
         self._functions: dict[str, str] = {}
         self._texts: list[str] = []
         self._declarations: set[str] = set()
-        self._run(kernels)
+        self._run(kernels, once)
         bits = 8 * target.vector_bytes
         attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
         self.source = "\n".join([*self._texts, *sorted(self._declarations), attributes])
@@ -61,7 +64,7 @@ class Module:
         self._declarations |= code.declarations
         return "\n".join([f"{head} #0 {{", *code.lines, "stop:", stop, "}"])
 
-    def _run(self, kernels: list[Kernel]) -> None:
+    def _run(self, kernels: list[Kernel], once: int) -> None:
         code = Function(self._target)
         self._bases = [self._data(code, position) for position in range(self._count + 3)]
         self._links = [
@@ -74,6 +77,8 @@ class Module:
         self._locals = {b: code.assign(f"alloca [{b.nbytes} x i8], align 16") for b in scratch}
         self._mode = _FloatMode(code)
         self._mode.flush()
+        for kernel in kernels[:once]:
+            self._call(code, kernel, self._bases)
         steps = []
 
         def step(i: Index, carried: Any) -> None:
@@ -81,7 +86,7 @@ class Module:
             bases = [
                 code.moved(base, i, self._strides.get(k, 0)) for k, base in enumerate(self._bases)
             ]
-            for position, kernel in enumerate(kernels):
+            for position, kernel in enumerate(kernels[once:], once):
                 if isinstance(kernel, Callout):
                     self._callout(code, position, i)
                 else:

@@ -101,7 +101,7 @@ start:
   %runs_at = getelementptr i64, ptr %pool, i64 {_RUNS}
   br label %look
 look:
-  %idle = phi i64 [0, %start], [%longer, %look], [%longer, %rest]
+  %idle = phi i64 [0, %start], [%longer, %look], [%since, %rest]
   %worked = call i1 @drain(ptr %pool, i1 false)
   %next = add i64 %idle, 1
   %longer = select i1 %worked, i64 1, i64 %next
@@ -112,8 +112,8 @@ rest:
   call i32 @{_YIELD}()
   %runs = load atomic i64, ptr %runs_at monotonic, align 8
   %busy = icmp ne i64 %runs, 0
-  %recent = icmp ult i64 %longer, 32768
-  %stay = or i1 %busy, %recent
+  %since = select i1 %busy, i64 0, i64 %longer
+  %stay = icmp ult i64 %since, 32768
   br i1 %stay, label %look, label %end
 end:
   ret void
@@ -153,7 +153,10 @@ class Pool:
             self._calls.get()
             self._help(self.address)
             with self._lock:
-                self._awake -= 1
+                if self._words[_RUNS]:  # one began just now, and counts on this helper
+                    self._calls.put(None)
+                else:
+                    self._awake -= 1
 
     def __enter__(self) -> None:
         wanted = self.limit() - 1
