@@ -1,5 +1,6 @@
 """One side on one workload: `measure SIDE INTERFACE WORKLOAD` times a round per line of input."""
 
+import functools
 import importlib
 import itertools
 import json
@@ -45,7 +46,7 @@ def prepare(side_name, interface, name):
         return result.sum().item()  # which waits for it
 
     count = 1
-    while timed(lambda: take(count))[0] < SECONDS:  # this also warms it up
+    while timed(functools.partial(take, count))[0] < SECONDS:  # this also warms it up
         count *= 2
     facts = {"first": first, "losses": [float(x) for x in losses[:10]]}
     return facts, lambda: timed(lambda: take(count))[0] / (count * steps)

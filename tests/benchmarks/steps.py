@@ -24,9 +24,11 @@ PEERS = {"scan": ["jax"], "call": ["jax", "torch"], "eager": ["torch", "mygrad",
 CANNOT = {("mygrad", "eager", "ode"), ("torch", "call", "ode"), ("autograd", "eager", "cnn")}
 TITLES = {
     "scan": ".scan",
+    "fit": "fit",
     "call": "one compiled call",
     "eager": "eager",
     "first": "first compiled step",
+    "memory": "peak memory",
 }
 
 
@@ -73,10 +75,8 @@ def compare(name, interface, skipped):
 
 def cell(ours, peers, measure, unit):
     best = min(peers, key=lambda peer: peers[peer][measure])
-    ratio, (mine, theirs) = (
-        peers[best][measure] / ours[measure],
-        (float(f"{x[measure] * unit:.3g}") for x in (ours, peers[best])),
-    )
+    mine, theirs = (float(f"{side[measure] * unit:.3g}") for side in (ours, peers[best]))
+    ratio = peers[best][measure] / ours[measure]
     return ratio, f"**{ratio:.1f}x** ({mine:,g}; {best} {theirs:,g})"
 
 
@@ -105,19 +105,19 @@ def chart(table, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.8), layout="constrained")
-    for ax, (column, title) in zip(figure.subplots(1, 4, sharey=True), TITLES.items(), strict=True):
+    for ax, column in zip(figure.subplots(1, 4, sharey=True), [*PEERS, "first"], strict=True):
         ratios = np.array([cells[column][0] for cells in table.values()])
         bars = ax.barh(
             list(table), ratios - 1, left=1, color=np.where(ratios < 1, "#D55E00", "#0072B2")
         )
         ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=2, fontsize=8)
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(title=title, xscale="log", xlim=(0.2, 40), ylim=(len(table) - 0.4, -0.6))
+        ax.set(title=TITLES[column], xscale="log", xlim=(0.25, 30), ylim=(len(table) - 0.4, -0.6))
         ax.set_xticks([0.5, 1, 2, 5, 10], ["½", "1", "2", "5", "10"])
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("times as fast as the fastest peer", fontsize=10)
-    figure.savefig(path)
+    figure.savefig(path, dpi=110)
 
 
 def main():
@@ -132,11 +132,10 @@ def main():
     for name in options.workloads:
         table[name] = cells = row(name, options.only, options.skip)
         if len(table) == 1:
-            print(
-                f"| | {' | '.join(TITLES.get(column, column) for column in cells)} |\n{'|---' * (len(cells) + 1)}|"
-            )
+            print(f"| | {' | '.join(TITLES.values())} |\n{'|---' * (len(TITLES) + 1)}|")
         label = f"{name} {workload(name).layers[0]}" if name.startswith("random") else name
-        print(f"| {label} | {' | '.join(text for _, text in cells.values())} |", flush=True)
+        texts = [cells[column][1] if column in cells else "" for column in TITLES]
+        print(f"| {label} | {' | '.join(texts)} |", flush=True)
     if options.chart:
         chart(table, options.chart)
 

@@ -1,4 +1,4 @@
-"""The models that are timed, each written once against the few functions that every side supplies."""
+"""The models that are timed, each written once against the functions that every side supplies."""
 
 import itertools
 import math

@@ -28,7 +28,10 @@ EXACT = {
     "max", "min", "maximum", "minimum", "reshape", "transpose", "broadcast_to", "concatenate",
     "windows", "getitem", "setitem", "one_hot", "uniform",
 }  # fmt: skip
-LEFT_TO_NUMPY = {"solve", "inv", "log_abs_det", "det_sign", "cumsum", "argsort", "setitem", "floor_divide", "remainder", "right_shift"}  # fmt: skip
+LEFT_TO_NUMPY = {
+    "solve", "inv", "log_abs_det", "det_sign", "cumsum", "argsort", "setitem", "floor_divide",
+    "remainder", "right_shift",
+}  # fmt: skip
 
 
 class Disturber(Watcher):

@@ -43,7 +43,7 @@ _BEYOND = Tensor(0.0, requires_grad=True, label="compiled function")
 
 
 def sealed(array: np.ndarray) -> Tensor:
-    """A Tensor that would have carried a gradient: it refuses one, rather than pose as a constant."""
+    """A Tensor that would have carried a gradient. It refuses one, not to pose as a constant."""
     tensor = wrap(array)
     tensor.op, tensor.inputs, tensor.saved = _BOUNDARY, (_BEYOND,), (array, _BEYOND._value)
     tensor._requires_grad = True

@@ -1,6 +1,8 @@
 """`tx.compile`: a function that keeps a few traced variants of itself, and picks one that fits."""
 
+import contextlib
 import functools
+import operator
 import os
 import sys
 import threading
@@ -94,8 +96,8 @@ class Compiled:
             self._reasons = [*self._reasons[-4 * _WARN_AFTER :], reason]
             if self._reasons.count(reason) == _WARN_AFTER:
                 warnings.warn(
-                    f"{getattr(self, '__name__', 'A compiled function')} keeps being compiled again, because "
-                    f"{reason} keeps changing. Pass numbers that change as arrays of one shape.",
+                    f"A function keeps being compiled again, because {reason} keeps changing. "
+                    "Pass numbers that change as arrays of one shape.",
                     RuntimeWarning,
                     stacklevel=4,
                 )
@@ -139,13 +141,11 @@ class Compiled:
         return self if instance is None else _Bound(self, instance)
 
     def __reduce__(self) -> Any:  # machine code does not travel: the other side compiles again
-        module = sys.modules.get(self.__module__)
-        if (
-            self.__module__ != "__main__"
-            and getattr(module, getattr(self, "__qualname__", ""), None) is self
-        ):
-            return self.__qualname__  # type: ignore[attr-defined]
-        return Compiled, (self.__wrapped__, self._build)
+        fn, name = self.__wrapped__, getattr(self, "__qualname__", "?")
+        with contextlib.suppress(AttributeError):
+            if operator.attrgetter(name)(sys.modules.get(self.__module__)) is self:
+                fn.__qualname__ = f"{name}.__wrapped__"  # as a decorator, we took its name
+        return Compiled, (fn, self._build)
 
 
 class _Bound(functools.partial):

@@ -28,7 +28,7 @@ def held_interrupts() -> Iterator[list[int]]:
 
 
 def run_in_pieces(run: Callable[[int, int], Any], count: int, pressed: list[int]) -> int:
-    """Call `run(start, stop)` over `count` steps, unless interrupted. Returns how many were taken."""
+    """Call `run(start, stop)` over `count` steps, unless interrupted. Returns the steps taken."""
     done, piece = 0, 1
     while done < count and not (pressed and done):
         began, stop = time.perf_counter(), min(done + piece, count)

@@ -37,7 +37,8 @@ class Cell:
     is_read: bool = True
     before: Var | None = None  # None for a gradient that is absent, or is never read
     after: Var | None = None
-    is_written: bool = False
+    is_assigned: bool = False
+    is_written: bool = False  # whether the program has to store `after`
 
 
 class Trace(Recorder):
@@ -52,10 +53,15 @@ class Trace(Recorder):
 
     def var(self, tensor: Tensor) -> Var:
         tensor = tensor.owner if isinstance(tensor, Data) else tensor
-        if tensor.order < self._start and (id(tensor), False) not in self.cells:
+        cell = self.cells.get((id(tensor), False))
+        if cell is None and tensor.order < self._start:
             original = tensor._value, tensor.op, tensor.inputs, tensor.saved
             tensor._value, tensor._private = self.input(tensor._value)._value, False
+            if tensor.saved and tensor.saved[0] is original[0]:  # it still counts as unchanged
+                tensor.saved = (tensor._value, *tensor.saved[1:])
             self.cells[id(tensor), False] = Cell(tensor, False, original, before=self.inputs[-1])
+        elif cell and cell.before and self._find(tensor._value) is None:
+            self._bind(tensor._value, cell.before)  # another thread has given it new numbers
         return super().var(tensor)
 
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
@@ -83,6 +89,8 @@ class Trace(Recorder):
     def write(self, tensor: Any, source: Any) -> None:
         self.var(source)
         self.var(tensor)
+        if cell := self.cells.get((id(tensor), False)):
+            cell.is_assigned = True
         if tensor.order < self._start and tensor.dtype != source.dtype:
             self.refuse("it changes the dtype of a Tensor from outside", "Convert it beforehand.")
 
@@ -117,7 +125,7 @@ class Trace(Recorder):
                 tensor = cell.tensor
                 if cell.is_grad:
                     tensor._grad = cell.original
-                else:
+                elif cell.is_assigned:
                     tensor._value, tensor.op, tensor.inputs, tensor.saved = cell.original
         if self.error:
             raise self.error
@@ -133,7 +141,7 @@ class Trace(Recorder):
         if not _is_housekeeping(frame):
             self.refuse(
                 f"it {action}, which a compiled program would not repeat",
-                "Call it outside, and pass the result in. For random numbers use tx.rand or tx.randn.",
+                "Do it outside, and pass the result in. For random numbers use tx.rand.",
                 frame,
             )
 

@@ -58,7 +58,7 @@ class Variant:
     ) -> tuple[list[Result], Structure]:
         returned, changed_arguments = arguments.call(fn, self.structure)
         if changed_arguments:
-            cause = "it changes a list, a dict, an intermediate result or a requires_grad that it was given"
+            cause = "it changes a list, a dict, a result or a requires_grad that it was given"
             raise refusal(cause, _DO_IT_OUTSIDE, self._place)
         leaves, layout = flatten(returned)
         return [self._result(leaf, trace) for leaf in leaves], layout
@@ -74,7 +74,7 @@ class Variant:
         raise refusal(f"it returns a {type(leaf).__name__}", fix, self._place)
 
     def _undo_side_effects(self) -> tuple[list[tuple[Any, str, bool]], list[Subject]]:
-        """Returns the switches that it set, as `train()` does, and the other things that it changed."""
+        """Returns the switches that it set, as `train()` does, and what else it changed."""
         switches, changes = [], []
         broken = self.guards.broken(self.guards.each_call + self.guards.around_trace)
         for guard in broken:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import tinygrad_xor as tx
-import tinygrad_xor.compiler.native  # noqa: F401 - imports are not timed, for any side
+import tinygrad_xor.compiler.native  # imports are not timed, for any side
 
 
 def _slope(f):
@@ -74,9 +74,11 @@ def fit(workload, weights):
     optimizer = _optimizer(workload, model)
 
     def run(xs, ys):
+        # The stand-in model takes floats too, so `fit` cannot tell that these are indices.
+        loss = loss_fn if xs.dtype.kind == "f" else lambda x, y: loss_fn(x.astype(int), y)
         x, y = xs.reshape(-1, *xs.shape[2:]), ys.reshape(-1, *ys.shape[2:])
         return tx.fit(
-            model, loss_fn, optimizer, x, y, epochs=EPOCHS, batch_size=xs.shape[1], shuffle=False
+            model, loss, optimizer, x, y, epochs=EPOCHS, batch_size=xs.shape[1], shuffle=False
         ).loss
 
     return run

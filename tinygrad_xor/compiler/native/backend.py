@@ -108,9 +108,8 @@ class NativeBackend(NumPyBackend):
         loops, products = (
             sum(isinstance(k, kind) for k in plan.kernels) for kind in (Loop, Product)
         )
-        lines = [
-            f"{len(self.program.instructions)} ops became native code: {loops} loops and {products} matrix products."
-        ]
+        kernels = f"{loops} loops and {products} matrix products"
+        lines = [f"{len(self.program.instructions)} ops became native code: {kernels}."]
         lines += ["Large ones are spread over the cores."] * plan.module.is_parallel
         names = collections.Counter(callout.instruction.op.name for callout in plan.callouts)
         if names:

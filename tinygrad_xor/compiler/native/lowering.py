@@ -204,9 +204,7 @@ def _product(op: Op, multiply: Op) -> Callable[..., Any]:
 class _ArrayIndex:
     """An index with arrays in it, taken apart: slices first, then a gather on the leading axes."""
 
-    def __init__(
-        self, lowering: _Lowering, key: Key, arrays: tuple[Any, ...], shape: Shape
-    ) -> None:
+    def __init__(self, key: Key, arrays: tuple[Any, ...], shape: Shape) -> None:
         parts: list[Any] = []
         for part in indexing.fill_key(key, arrays):
             is_mask = isinstance(part, Tensor) and part.dtype == bool
@@ -237,17 +235,17 @@ def _checked(index: Any, length: int) -> Tensor:
 
 
 def _getitem(lowering: _Lowering, x: Any, *arrays: Any, key: Key) -> Any:
-    if OPERAND not in key:
+    if OPERAND not in key or x.dtype.char in "eg" or not x.size:
         return None
-    index = _ArrayIndex(lowering, key, arrays, x.shape)
+    index = _ArrayIndex(key, arrays, x.shape)
     picked = gather(x[index.slices].transpose(index.order), *index.indices)
     return np.moveaxis(picked, index.front, index.placed)
 
 
 def _scatter_add(lowering: _Lowering, values: Any, *arrays: Any, key: Key, shape: Shape) -> Any:
-    if OPERAND not in key:
+    if OPERAND not in key or values.dtype.char in "eg" or not math.prod(shape):
         return None
-    index = _ArrayIndex(lowering, key, arrays, shape)
+    index = _ArrayIndex(key, arrays, shape)
     values = np.moveaxis(values, index.placed, index.front)
     sums = scatter(values, *index.indices, shape=tuple(index.sliced_shape[i] for i in index.order))
     sums = sums.transpose(np.argsort(index.order))

@@ -1,4 +1,4 @@
-"""Decides where each buffer lives: straight in the array that it is bound for, or in scratch space."""
+"""Decides where each buffer lives: in the array that it is bound for, or in scratch space."""
 
 from collections import Counter, defaultdict
 

@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Any
 
 from .blocks import emit_product, emit_transpose
+from .float_mode import FloatMode
 from .ir import Function, Index
 from .kernels import Callout, Kernel, Loop, Product, Transpose
 from .loops import LoopCode
@@ -26,8 +27,6 @@ _FIRST_ITEM, _DATA = tuple.__basicsize__, object.__basicsize__
 _PART_WORK = 150_000  # less than this is not worth another core's while
 _MAX_PARTS = 8
 _TINY_WORK = 2_000  # up to this much work, buffers live in registers rather than in memory
-
-
 _HASTY = "noinline optnone"  # for code that only makes calls
 
 
@@ -57,7 +56,8 @@ class Module:
         self._declarations: set[str] = set()
         self._run(kernels, once)
         bits = 8 * target.vector_bytes
-        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+        widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        attributes = f"attributes #0 = {{ nounwind {widths} }}"
         self.source = "\n".join([*self._texts, *sorted(self._declarations), attributes])
 
     def _define(self, head: str, code: Function, stop: str) -> str:
@@ -75,7 +75,7 @@ class Module:
         views = [view for kernel in kernels for view in kernel.writes] if self.is_tiny else []
         scratch = dict.fromkeys(view.buffer for view in views if view.buffer.array is None)
         self._locals = {b: code.assign(f"alloca [{b.nbytes} x i8], align 16") for b in scratch}
-        self._mode = _FloatMode(code)
+        self._mode = FloatMode(code)
         self._mode.flush()
         for kernel in kernels[:once]:
             self._call(code, kernel, self._bases)
@@ -166,7 +166,7 @@ class Module:
         """The kernel as any thread can call it: with its pointers in one array, for one part."""
         self.is_parallel = True
         code = Function(self._target)
-        mode = _FloatMode(code)
+        mode = FloatMode(code)
         mode.flush()
         pointers = [
             code.assign(f"load ptr, ptr {code.moved('%frame', i, 8)}") for i in range(arity)
@@ -184,31 +184,3 @@ class Module:
 def _call_kernel(code: Function, name: str, pointers: list[str], *turns: Index) -> str:
     args = [*(f"ptr {pointer}" for pointer in pointers), *(f"i64 {turn}" for turn in turns)]
     return code.assign(f"call i1 @{name}({', '.join(args)})")
-
-
-class _FloatMode:
-    """Subnormal results become zero while our code runs: they can slow a step sevenfold."""
-
-    def __init__(self, code: Function) -> None:
-        self._code, target = code, code.target
-        self._modes: list[tuple[str, str]] = []  # the caller's and ours, as calls that set them
-        if target.exact:
-            return
-        if target.is_x86:
-            theirs, ours = code.assign("alloca i32"), code.assign("alloca i32")
-            code.call("void", "llvm.x86.sse.stmxcsr", [f"ptr {theirs}"])
-            flushing = code.assign(f"or i32 {code.assign(f'load i32, ptr {theirs}')}, {1 << 15}")
-            code.lines.append(f"store i32 {flushing}, ptr {ours}")
-            self._modes = [("llvm.x86.sse.ldmxcsr", f"ptr {mode}") for mode in (theirs, ours)]
-        elif target.triple.startswith(("aarch64", "arm64")):
-            theirs = code.call("i64", "llvm.aarch64.get.fpcr", [])
-            ours = code.assign(f"or i64 {theirs}, {1 << 24}")
-            self._modes = [("llvm.aarch64.set.fpcr", f"i64 {mode}") for mode in (theirs, ours)]
-
-    def restore(self) -> None:
-        for function, mode in self._modes[:1]:
-            self._code.call("void", function, [mode])
-
-    def flush(self) -> None:
-        for function, mode in self._modes[1:]:
-            self._code.call("void", function, [mode])

@@ -18,7 +18,7 @@ from .target import Target
 from .views import Buffer, View
 
 _VIEWS = (shapes.transpose, shapes.broadcast_to, shapes.windows)
-BLAS_WORK = 1 << 27  # from this many multiplications on, NumPy's BLAS is the faster
+_BLAS_WORK = 1 << 27  # from this many multiplications on, NumPy's BLAS is the faster
 
 
 class Schedule:
@@ -71,32 +71,13 @@ class Schedule:
             self.kernels.append(kernel)
 
     def _copy(self, source: View, out: View, **how: Any) -> None:
-        across = (
-            self._across(source, out.order()) if not how and source.dtype == out.dtype else None
-        )
-        if across and out.strides[across[-1]] == 1:
+        var, across = Var(source.shape, source.dtype), _across(source, out.order())
+        if across and not how and source.dtype == out.dtype and out.strides[across[-1]] == 1:
             self._add(Transpose(source.permuted(across), out.permuted(across)))
         elif is_native(source.dtype) and is_native(out.dtype):
-            var = Var(source.shape, source.dtype)
             self._add(Loop(out.shape, {var: source}, stores=[(var, out)], **how))
         else:
-            var = Var(source.shape, source.dtype)
             self._add(Callout(Instruction(identity, (var,), {}, var), {var: source}, out))
-
-    def _across(self, view: View, order: list[int]) -> list[int] | None:
-        """If reading `view` in this order goes across its rows: the order for a `Transpose`."""
-        if (
-            len(order) < 2
-            or view.indices
-            or view.size < 128
-            or view.dtype not in (np.float32, np.float64)
-        ):
-            return None
-        last = order[-1]
-        rows = [i for i in order[:-1] if view.strides[i] == 1 and view.shape[i] >= 4]
-        if not rows or view.shape[last] < 4 or abs(view.strides[last]) < 4:
-            return None
-        return [*(i for i in order[:-1] if i != rows[0]), rows[0], last]
 
     def _dense(self, view: View, order: list[int] | None = None) -> View:
         key = view, tuple(order or ())
@@ -105,104 +86,79 @@ class Schedule:
             self._copy(view, self._copies[key])
         return self._copies[key]
 
+    def _new(self, var: Var, order: list[int] | None = None) -> View:
+        self._views[var] = View.whole(var.shape, var.dtype, order=order)
+        return self._views[var]
+
     def _zeros(self, var: Var, order: list[int] | None = None) -> View:
-        out = self._views[var] = View.whole(var.shape, var.dtype, order=order)
-        zero = Var((), var.dtype, np.zeros((), var.dtype))
-        self._add(
-            Loop((out.size,), stores=[(zero, View.whole((out.size,), var.dtype, out.buffer))])
-        )
+        out, zero = self._new(var, order), Var((), var.dtype, np.zeros((), var.dtype))
+        row = View.whole((out.size,), var.dtype, out.buffer)
+        self._add(Loop(row.shape, stores=[(zero, row)]))
         return out
 
     def _loop(self, group: Group, shape: Shape) -> None:
-        loop, made = Loop(shape), {instruction.out for instruction in group.instructions}
-        for instruction in group.instructions:
-            types = (
-                [instruction.reads[0].dtype]
-                if instruction.op in FOLDS
-                else operand_types(instruction)
-            )
-            args = tuple(
-                _as_var(arg, dtype)
-                for arg, dtype in zip(instruction.args, types or (), strict=True)
-            )
-            loop.instructions.append(replace(instruction, args=args))
-            for var in (var for var in args if var not in made and not _is_immediate(var)):
+        loop = Loop(shape, instructions=[_typed(step) for step in group.instructions])
+        made = {step.out for step in loop.instructions}
+        for var in (var for step in loop.instructions for var in step.reads):
+            if var not in made and not _is_immediate(var):
                 loop.loads[var] = self._view(var).broadcast(shape)
-
-        # Results are laid out as the operands are, so that a transposed operand is not turned back.
-        full = [
-            view
-            for view in loop.loads.values()
-            if all(s or n == 1 for n, s in zip(shape, view.strides, strict=True))
-        ]
-        orders = [view.order() for view in full]
-        order = max(orders, key=orders.count) if orders else list(range(len(shape)))
-        order = (
-            list(range(len(shape)))
-            if any(view.buffer.array is not None and view.order() != order for view in full)
-            else order
-        )
+        order = _common_order(list(loop.loads.values()), len(shape))
         for var, view in loop.loads.items():
-            if view in full and self._across(view, order):
+            if view.is_full and _across(view, order):
                 loop.loads[var] = self._dense(view, order)
 
-        last = loop.instructions[-1]
-        for var in (i.out for i in loop.instructions if i.out in group.kept and i.op not in FOLDS):
-            self._views[var] = View.whole(shape, var.dtype, order=order)
-            loop.stores.append((var, self._views[var]))
-        if last.op in FOLDS:
-            loop.fold, loop.folded = loop.instructions.pop().op, last.settings["axis"]
+        fold = loop.instructions.pop() if loop.instructions[-1].op in FOLDS else None
+        for var in (step.out for step in loop.instructions if step.out in group.kept):
+            loop.stores.append((var, self._new(var, order)))
+        if fold:
+            loop.fold, loop.folded = fold.op, fold.settings["axis"]
             kept = tuple(1 if i in loop.folded else n for i, n in enumerate(shape))
-            out = View.whole(kept, last.out.dtype, order=order)
-            loop.stores.append((last.reads[0], out.broadcast(shape)))
-            self._views[last.out] = (
-                out if last.out.shape == kept else out.through(lambda x: x.squeeze(loop.folded))
-            )
+            out = View.whole(kept, fold.out.dtype, order=order)
+            loop.stores.append((fold.reads[0], out.broadcast(shape)))
+            self._views[fold.out] = self._reshaped(out, fold.out.shape)
         self._add(loop)
 
     def _single(self, instruction: Instruction) -> None:
         op, settings, var = instruction.op, instruction.settings, instruction.out
         views = [self._view(arg) for arg in instruction.reads]
-        is_plain = len(views) == len(instruction.args) and all(
-            is_native(v.dtype) for v in [*views, var]
-        )
+        dtypes = [var.dtype, *(view.dtype for view in views)]
         if not math.prod(var.shape) and not op.may_refuse:
-            self._views[var] = View.whole(var.shape, var.dtype)
+            self._new(var)
         elif op in _VIEWS:
             self._views[var] = views[0].through(lambda x: op.forward(x, **settings))
         elif op is shapes.reshape:
             self._views[var] = self._reshaped(views[0], var.shape)
         elif op is indexing.getitem and len(views) == 1:
             self._views[var] = _sliced(views[0], settings["key"])
-        elif not is_plain:
+        elif op is gather:
+            source, serial = _indexed(views[0], views[1:], var.shape)
+            self._copy(source, self._new(var), serial=serial)
+        elif op is scatter:
+            out, serial = _indexed(self._zeros(var), views[1:], views[0].shape)
+            self._copy(views[0], out, adds=True, serial=serial)
+        elif len(views) < len(instruction.args) or not all(map(is_native, dtypes)):
             self._callout(instruction)
         elif op is indexing.scatter_add and len(views) == 1:
             order = views[0].order() if len(views[0].shape) == len(var.shape) else None
             inner = _sliced(self._zeros(var, order), settings["key"])
             self._copy(views[0].broadcast(inner.shape), inner)
         elif op is shapes.overlap_add:
-            size, stride, ndim = views[0].shape[-2:], settings["stride"], len(views[0].shape)
-            order = [axis for axis in views[0].order() if axis < ndim - 2]
-            patches = self._zeros(var, order).through(
-                lambda x: shapes.windows(x, size=size, stride=stride)
-            )
-            apart = all(n <= step for n, step in zip(size, stride, strict=True))
-            self._copy(
-                views[0], patches, adds=not apart, serial=() if apart else (ndim - 2, ndim - 1)
-            )
+            self._overlap_add(views[0], var, settings["stride"])
         elif op is shapes.concatenate:
             self._concatenate(views, var, settings["axis"])
-        elif op is gather:
-            self._views[var] = View.whole(var.shape, var.dtype)
-            source, serial = _indexed(views[0], views[1:], var.shape)
-            self._copy(source, self._views[var], serial=serial)
-        elif op is scatter:
-            out, serial = _indexed(self._zeros(var), views[1:], views[0].shape)
-            self._copy(views[0], out, adds=True, serial=serial)
         elif op in (linalg.matmul, linalg.times_matrix) and var.dtype.kind == "f":
             self._product(instruction, *views)
         else:
             self._callout(instruction)
+
+    def _overlap_add(self, patches: View, var: Var, stride: Shape) -> None:
+        size, ndim = patches.shape[-2:], len(var.shape)
+        out = self._zeros(var, [axis for axis in patches.order() if axis < ndim])
+        places = out.through(lambda x: shapes.windows(x, size=size, stride=stride))
+        if size[0] <= stride[0] and size[1] <= stride[1]:  # they do not overlap after all
+            self._copy(patches, places)
+        else:
+            self._copy(patches, places, adds=True, serial=(ndim, ndim + 1))
 
     def _reshaped(self, view: View, shape: Shape) -> View:
         try:
@@ -211,16 +167,15 @@ class Schedule:
             return View.whole(shape, view.dtype, self._dense(view).buffer)
 
     def _concatenate(self, pieces: list[View], var: Var, axis: int) -> None:
-        out, start = View.whole(var.shape, var.dtype), 0
+        out, start = self._new(var), 0
         for piece in pieces:
             self._copy(piece, replace(out, shape=piece.shape, offset=start * out.strides[axis]))
             start += piece.shape[axis]
-        self._views[var] = out
 
     def _product(self, instruction: Instruction, a: View, b: View) -> None:
         var = instruction.out
         (*batch, rows, columns), depth = var.shape, a.shape[-1]
-        if not 0 < rows * columns * depth < BLAS_WORK:
+        if not 0 < rows * columns * depth < _BLAS_WORK:
             return self._callout(instruction)
         lanes = self._target.lanes(var.dtype)
 
@@ -238,10 +193,29 @@ class Schedule:
         self._views[var] = out.mT if is_swapped else out
 
     def _callout(self, instruction: Instruction) -> None:
-        out = self._views[instruction.out] = View.whole(
-            instruction.out.shape, instruction.out.dtype
-        )
-        self._add(Callout(instruction, {var: self._view(var) for var in instruction.reads}, out))
+        args = {var: self._view(var) for var in instruction.reads}
+        self._add(Callout(instruction, args, self._new(instruction.out)))
+
+
+def _common_order(views: list[View], ndim: int) -> list[int]:
+    """Results are laid out as most operands are, so that a transposed one is not turned back."""
+    full = [view for view in views if view.is_full]
+    orders = [view.order() for view in full]
+    common = max(orders, key=orders.count, default=list(range(ndim)))
+    if any(view.buffer.array is not None and view.order() != common for view in full):
+        return list(range(ndim))  # as state is, which may then be updated in place
+    return common
+
+
+def _across(view: View, order: list[int]) -> list[int] | None:
+    """If reading `view` in this order goes across its rows: the order for a `Transpose`."""
+    if view.size < 128 or view.indices or view.dtype not in (np.float32, np.float64):
+        return None
+    *outer, last = order
+    rows = [i for i in outer if view.strides[i] == 1 and view.shape[i] >= 4]
+    if not rows or view.shape[last] < 4 or abs(view.strides[last]) < 4:
+        return None
+    return [*(i for i in outer if i != rows[0]), rows[0], last]
 
 
 def _sliced(view: View, key: indexing.Key) -> View:
@@ -258,16 +232,18 @@ def _indexed(table: View, indices: list[View], shape: Shape) -> tuple[View, tupl
         for v in indices
     ]
     pairs = tuple(zip(spread, table.strides, strict=False))
-    return replace(table, shape=shape, strides=(0,) * len(lead) + rest, indices=pairs), tuple(
-        range(len(lead))
-    )
+    strides = (0,) * len(lead) + rest
+    return replace(table, shape=shape, strides=strides, indices=pairs), tuple(range(len(lead)))
 
 
-def _as_var(arg: Any, dtype: np.dtype) -> Var:
-    if isinstance(arg, Var):
-        return arg
+def _typed(instruction: Instruction) -> Instruction:
+    """The same, with Python's numbers made constants of the dtype that NumPy would give them."""
+    if instruction.op in FOLDS:
+        return instruction
+    pairs = zip(instruction.args, operand_types(instruction) or (), strict=True)
     with np.errstate(over="ignore"):
-        return Var((), dtype, np.array(arg, dtype))
+        args = [x if isinstance(x, Var) else Var((), t, np.array(x, t)) for x, t in pairs]
+    return replace(instruction, args=tuple(args))
 
 
 def _is_immediate(var: Var) -> bool:

@@ -1,8 +1,8 @@
 """Spreading a kernel's parts over the cores.
 
-The caller takes parts from the front and helpers from the back, until they meet. So the caller never
-waits for a helper that is late or absent, each core mostly sees the same data again, and the result
-does not depend on who did what. Helpers spin while work keeps coming, and then go to sleep.
+The caller takes parts from the front and helpers from the back, until they meet. So the caller
+never waits for a helper that is late or absent, each core mostly sees the same data again, and the
+result does not depend on who did what. Helpers spin while work keeps coming, and then sleep.
 """
 
 import ctypes
@@ -143,7 +143,7 @@ class Pool:
         self._started = self._awake = 0
 
     def limit(self) -> int:
-        """As many threads as NumPy's BLAS may use, which is what joblib, Dask and users restrict."""
+        """As many threads as NumPy's BLAS may use, which is what joblib and users restrict."""
         return min(
             [_MAX_THREADS, os.cpu_count() or 1, *(blas.num_threads for blas in self._libraries)]
         )

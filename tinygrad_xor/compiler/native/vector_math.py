@@ -30,7 +30,7 @@ def _fma(a: Vector, b: Vector | float, c: Vector | float) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
-    """By Estrin's scheme, whose chain of dependent steps is short. The constant term comes first."""
+    """By Estrin's scheme, whose chain of dependent steps is short. The constant comes first."""
     terms = [x.like(c) for c in coefficients]
     while len(terms) > 1:
         terms = [

@@ -49,6 +49,11 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def is_full(self) -> bool:
+        """Whether it is broadcast along no axis."""
+        return all(stride or n == 1 for n, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
     def layout(self) -> tuple[Any, ...]:
         """Equal for two views that visit the same places in the same order."""
         steps = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
