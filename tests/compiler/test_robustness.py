@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
+from tinygrad_xor.autograd.mode import using
 from tinygrad_xor.compiler import native
+from tinygrad_xor.compiler.trace import Trace
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
@@ -118,3 +120,20 @@ def test_the_report_and_the_source_say_what_runs():
     assert "np.linalg.inv(" in compiled.source
     with pytest.raises(tx.Error, match="full rank"):
         compiled(np.zeros((2, 2)))
+
+
+def test_a_trace_keeps_what_another_thread_writes_meanwhile():
+    w = tx.Tensor(1.0)
+
+    def read(x):
+        first = w * x
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(w.assign, 5.0).result()
+        return first + w
+
+    trace = Trace()
+    with using(watcher=trace):
+        program = trace.program([read(trace.input(np.array(2.0)))])
+    trace.run(lambda: None)  # which puts back what the trace itself changed
+    assert w.item() == 5
+    assert program.evaluate([2.0, 7.0], np.asarray) == [21]

@@ -260,3 +260,12 @@ def test_copies_carry_on_by_themselves(clone):
     twin = clone(trainer)
     assert_same(twin.step.scan(X, Y), trainer.step.scan(X, Y), ulps=0)
     assert_same(twin.model.state_dict(), trainer.model.state_dict(), ulps=0)
+
+
+@tx.compile
+def decorated(x):
+    return x * 2
+
+
+def test_a_decorated_function_pickles():
+    assert pickle.loads(pickle.dumps(decorated))(np.ones(())).item() == 2

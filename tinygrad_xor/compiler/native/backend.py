@@ -27,7 +27,7 @@ _CALLOUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_int64, ct
 _BYTE = np.dtype(np.uint8)
 
 # Programs that differ only in their data, such as a weight decay, have the same code.
-_machine_code = functools.lru_cache(maxsize=64)(MachineCode)
+_machine_code = functools.lru_cache(maxsize=32)(MachineCode)
 
 
 class Plan:
