@@ -207,7 +207,6 @@ class _Network(BaseEstimator):
                 run = Run(trainer.steps, batch, bool(self.shuffle), validation=validation)
                 run.stop_early(self.n_iter_no_change + 1, self.tol)
                 self.history_ = run.train(self.max_iter)
-                trainer.steps.model.zero_grad()
                 self.module_ = trainer.steps.model.eval() if self.build else trainer.result()
                 self._takes_floats = trainer.steps.x.dtype.kind == "f"
         self.n_iter_, self.loss_curve_ = self.history_.epochs, self.history_.loss.tolist()

@@ -367,3 +367,15 @@ def test_bad_arguments_are_refused_and_change_nothing(change, message):
     with pytest.raises(tx.Error, match=message):
         tx.fit(**arguments | change)
     np.testing.assert_array_equal(weights(model), before)
+
+
+@both_ways
+@pytest.mark.parametrize("trained", [slice(None), slice(1)])
+def test_a_backward_pass_after_fit_gives_its_own_gradients(compiled, trained):
+    model, _ = line()
+    optimizer = tx.optim.SGD(model.parameters()[trained], lr=0.05)
+    tx.fit(model, tx.mse_loss, optimizer, X, Y, epochs=3, compile=compiled)
+    tx.mse_loss(model(X), Y).backward()
+    slope = 2 * (model(X).numpy() - Y) / len(X)
+    np.testing.assert_allclose(model.weight.grad.numpy(), slope.T @ X)
+    np.testing.assert_allclose(model.bias.grad.numpy(), slope.sum(axis=0))

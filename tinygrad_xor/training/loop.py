@@ -178,6 +178,7 @@ class Run:
             )
             raise
         finally:
+            self.steps.clear_gradients()  # or the next backward() would add to them
             history.compiled = self.steps.compiled
             bar.close(history)
         if self._stopping:

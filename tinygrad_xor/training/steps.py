@@ -135,6 +135,11 @@ class Steps:
                 load_state(moving, before)
                 raise
 
+    def clear_gradients(self) -> None:
+        self.optimizer.zero_grad()
+        if isinstance(self.model, Module):  # it may have parameters that the optimizer lacks
+            self.model.zero_grad()
+
     def advice(self, rows: np.ndarray) -> str:
         """The likeliest cure for a non-finite loss on these rows."""
         for name, data in ("x", self.x), ("y", self.y):
