@@ -198,3 +198,10 @@ def test_long_and_doubling_chains():
     assert load(explanation.numpy_source)(x=1.0)["x"] == pytest.approx(x.grad)
     assert max(map(len, str(explanation).splitlines())) < 300
     assert "more in .latex" in explanation._repr_latex_()
+
+
+def test_integer_data_is_named_as_float_data_is():
+    x, t = [[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]
+    model = tx.nn.MLP([2, 4, 1], tx.nn.Tanh, output=tx.nn.Sigmoid)
+    text = str(tx.explain(tx.binary_cross_entropy(model(x), t)))
+    assert "= (h2 - t) / 4" in text and "= δ_u1ᵀ x" in text

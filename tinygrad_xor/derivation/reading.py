@@ -65,6 +65,14 @@ class Reading:
         self._constants: dict[Hashable, Term] = {}
         self._variables: dict[str, Term] = {}
         self._owners: dict[int, Term] = {}  # by the id of the array that each stands for
+        # Integer data is cast first, so its name comes from the op that takes the cast.
+        self._takers = {
+            parent: node.op
+            for node in names.nodes
+            if node.op in _STEMS
+            for parent in node.inputs
+            if parent is not None and parent.op is arithmetic.astype
+        }
         # Inputs claim their names first, since those are the keywords of `gradients`.
         for node, value in self._input_values(root).items():
             self.terms[node] = self._owners[id(value)] = self._input(node, value)
@@ -123,14 +131,15 @@ class Reading:
     def _operand(self, node: Any, parent: Node | None, value: Array) -> Term:
         if parent is None and not isinstance(value, np.ndarray):
             return number(float(str(value)) if isinstance(value, np.floating) else value)
+        op = self._takers.get(node) or node.op
         if parent is None:
-            return self._constant(value, node.op)
+            return self._constant(value, op)
         if parent in self.terms:
             return self.terms[parent]
         if id(value) in self._owners:  # `detach` keeps no input, but shares its array
             return make(arithmetic.detach, self._owners[id(value)])
         if not _is_cut(parent):
-            return self._constant(value, node.op)
+            return self._constant(value, op)
         self.terms[parent] = term = leaf(value, self.namespace.invent("c"))
         self.lost[term] = parent.op.name if parent.op else ".data"
         return term
