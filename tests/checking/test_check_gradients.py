@@ -280,3 +280,9 @@ def test_it_works_without_hypothesis():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "match" in result.stdout and "pip install hypothesis" in result.stderr
+
+
+def test_help_works_without_hypothesis():
+    code = "import sys; sys.modules['hypothesis'] = None; import tinygrad_xor as tx;"
+    output = subprocess.check_output([sys.executable, "-c", code + "help(tx.testing)"])
+    assert b"check_gradients" in output

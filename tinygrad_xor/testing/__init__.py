@@ -1,6 +1,6 @@
 """Gradient checks that name the faulty op, and a diagnosis for networks that do not learn."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from .diagnosis import diagnose
@@ -39,4 +39,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_HOMES]
+    # help() and editors fetch every name that is listed.
+    return [*__all__, *(_HOMES if importlib.util.find_spec("hypothesis") else ())]
