@@ -127,3 +127,11 @@ def test_bad_input_is_refused_before_anything_is_drawn(ax, plot, args, words):
     with pytest.raises(tx.Error, match=words):
         plot(*args, ax)
     assert not ax.has_data()
+
+
+def test_a_history_stands_for_its_training_loss(ax):
+    model = tx.nn.Linear(1, 1)
+    optimizer = tx.optim.SGD(model.parameters(), lr=0.1)
+    history = tx.fit(model, tx.mse_loss, optimizer, [[1]], [[2]], epochs=3, compile=False)
+    viz.plot_losses({"sgd": history}, ax)
+    assert ax.lines[0].get_ydata().tolist() == history.loss.tolist()

@@ -19,13 +19,16 @@ _MAX_POINTS = 4000  # of one curve; no screen shows more
 
 
 def plot_losses(curves: Mapping[str, Any], ax: "Axes | None" = None) -> "Axes":
-    """Error curves side by side, from a dict of names and sequences of losses.
+    """Error curves side by side, from a dict of names and sequences of losses, or Histories.
 
     >>> ax = tx.viz.plot_losses({"fast": [1.0, 0.1, 0.01], "slow": [1.0, 0.8, 0.6]})
     >>> len(ax.lines), ax.get_yscale()
     (2, 'log')
     """
-    series = {name: _numbers(curve) for name, curve in _named(curves, "losses").items()}
+    series = {
+        name: _numbers(curve["loss"] if isinstance(curve, Mapping) and "loss" in curve else curve)
+        for name, curve in _named(curves, "losses").items()
+    }
     for name, losses in series.items():
         if losses.ndim != 1:
             raise ShapeError(
