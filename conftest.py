@@ -1,8 +1,13 @@
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tinygrad_xor as tx
+
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 quick = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=25, **quick)

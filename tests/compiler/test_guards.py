@@ -298,3 +298,91 @@ def test_imports_warnings_and_idle_branches_are_no_side_effects():
 
     with pytest.warns(UserWarning):
         assert compile(fn)(ONE).item() == fn(ONE)
+
+
+@pytest.mark.parametrize("make", [collections.UserDict, collections.ChainMap])
+def test_a_mapping_that_is_no_dict(make):
+    box = make({"k": 2.0})
+    follows(lambda x: x * box["k"], lambda: box.update(k=3.0))
+
+
+def test_a_view_of_a_dict():
+    box = {"k": 2.0}
+    values = box.values()
+    follows(lambda x: x * sum(values), lambda: box.update(k=3.0))
+
+
+def test_containers_that_hold_more_than_their_entries(monkeypatch):
+    class Options(dict):
+        scale = 1.0
+
+    class Batch(collections.namedtuple("Batch", "x")):
+        def scaled(self):
+            return self.x * SCALE
+
+    options, compiled = Options(), compile(lambda batch: batch.scaled())
+    options.scale = 3.0
+    assert compile(lambda x, options: x * options.scale)(ONE, options).item() == 3
+    assert compiled(Batch(ONE)).item() == 2
+    monkeypatch.setitem(globals(), "SCALE", 5.0)
+    assert compiled(Batch(ONE)).item() == 5
+
+
+def test_a_method_that_a_subclass_gains():
+    class Layer(nn.Identity):
+        pass
+
+    follows(Layer(), lambda: setattr(Layer, "forward", lambda self, x: -x))
+
+
+def test_a_counter_with_the_name_of_a_method_costs_no_trace():
+    settings = Settings()
+    settings.sum = 0
+    compiled = compile(lambda x: x.sum() * settings.own)
+    for settings.sum in range(3):
+        compiled(ONE)
+    assert compiled.traces == 1
+
+
+def test_a_graph_from_before_the_trace_keeps_its_own_numbers():
+    w = nn.Parameter(1.0)
+    square = w * w
+
+    @compile
+    def step():
+        w.grad = None
+        square.backward()
+        w.data -= 0.1 * w.grad
+
+    for _ in range(3):
+        step()
+    assert w.item() == pytest.approx(0.4)
+
+
+def test_hidden_state_and_caught_errors_are_refused():
+    notes, w = types.ModuleType("notes"), nn.Parameter(1.0)
+    w.grad = 4.0
+
+    def stores(x):
+        notes.latest = x
+
+    def catches(x):
+        try:
+            return np.linalg.inv(x)
+        except ValueError:
+            return x
+
+    def halves(g):
+        w.grad *= 0.5
+        return g * 1
+
+    frame = pd.DataFrame({"a": range(9)})
+    for fn, arg, cause in [
+        (stores, ONE, "attributes of notes"),
+        (catches, np.zeros((1, 1)), "catches an error from inv"),
+        (halves, w.grad, "another name"),
+        (lambda x: x * frame.sample(1).to_numpy(), ONE, "random generator"),
+    ]:
+        with pytest.raises(tx.CompileError, match=cause):
+            compile(fn)(arg)
+    assert not hasattr(notes, "latest") and w.grad.item() == 4

@@ -23,6 +23,9 @@ class Watcher:
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
         return run(op, operands, settings)
 
+    def revisit(self, node: Any) -> None:
+        """A backward pass is about to look at what `node` saved."""
+
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         return rule(g, *values, **node.settings)
 

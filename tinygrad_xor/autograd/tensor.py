@@ -297,8 +297,9 @@ def recall(source: Node | None, saved: Array) -> Tensor:
 
 def pull_as_tensors(node: Node, rule: Callable[..., Array], g: Array) -> Tensor:
     """Run a rule on Tensors, so that its own work is recorded."""
+    if watcher := current().watcher:
+        watcher.revisit(node)
     pairs = zip((node, *node.inputs), node.saved, strict=True)
     values = [saved if source is None else recall(source, saved) for source, saved in pairs]
-    watcher = current().watcher
     part = watcher.pull(node, rule, g, values) if watcher else rule(g, *values, **node.settings)
     return as_tensor(part)

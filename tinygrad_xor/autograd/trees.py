@@ -1,10 +1,12 @@
 """Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 # None for a leaf; otherwise the container's type, its keys, and its children's structures.
 Structure: TypeAlias = "tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None"
+_PLAIN_STARTS = [kind.__init__ for kind in (dict, OrderedDict, list, tuple)]
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -13,12 +15,25 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _visit(tree: Any, leaves: list[Any]) -> Structure:
+    if not _can_be_rebuilt(tree):
+        leaves.append(tree)
+        return None
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple([_visit(part, leaves) for part in tree.values()])
-    if isinstance(tree, list | tuple):
-        return type(tree), (), tuple([_visit(part, leaves) for part in tree])
-    leaves.append(tree)
-    return None
+    return type(tree), (), tuple([_visit(part, leaves) for part in tree])
+
+
+def _can_be_rebuilt(tree: Any) -> bool:
+    """Whether it is a container that holds nothing but its entries."""
+    if not isinstance(tree, dict | list | tuple) or getattr(tree, "__dict__", None):
+        return False
+    return type(tree).__init__ in _PLAIN_STARTS
+
+
+def container_types(structure: Structure) -> set[type]:
+    if structure is None:
+        return set()
+    return {structure[0]}.union(*map(container_types, structure[2]))
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -31,6 +31,10 @@ def _mentions(code: types.CodeType, filename: str) -> tuple[Mentions, Mentions]:
             variables, others = inner[0] | variables, inner[1] | others
         elif isinstance(name, str) and line and "FAST" not in kind and name != "__class__":
             found = variables if "GLOBAL" in kind or kind == "LOAD_NAME" else others
+            if kind == "LOAD_METHOD" or (
+                kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr
+            ):
+                name += "()"
             if name not in found or kind.startswith("STORE"):
                 found[name] = filename, line
     return variables, others

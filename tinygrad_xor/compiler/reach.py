@@ -5,7 +5,6 @@ helpers. An attribute counts only if reachable code names it, so that a list of 
 the model does not force a new trace.
 """
 
-import array
 import contextvars
 import functools
 import inspect
@@ -15,7 +14,7 @@ import random
 import sys
 import types
 import weakref
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -26,8 +25,8 @@ from ..autograd import Tensor, Value
 from ..ops.op import Op, Primitive
 from . import mentions
 from .guards import PLAIN, Guard, Guards, Subject, contents
+from .snapshots import generator_access, is_bulk_data, restorer
 
-_LONG = 64  # longer lists of plain data are compared whole, not entry by entry
 _REFLECTION = {"getattr", "hasattr", "setattr", "vars", "__dict__", "asdict", "astuple"}
 _EMPTY_CELL = types.CellType()
 _MAPPINGS = (dict, types.MappingProxyType)
@@ -40,6 +39,7 @@ _LEADS: dict[Any, tuple[str, ...]] = {
     property: ("fget", "fset"),
     (functools.cached_property, functools.partialmethod): ("func",),
     (staticmethod, classmethod, type(functools.cache(len))): ("__wrapped__",),
+    (type({}.keys()), type({}.values()), type({}.items())): ("mapping",),
     Primitive: ("forward", "rules"),
 }
 
@@ -57,19 +57,25 @@ class Reach:
         self.iterators: list[Subject] = []
         self._seen: dict[int, Any] = {}
         self._unnamed: set[str] = set()  # attributes passed over, for want of a mention so far
+        self._newcomers: list[set[str]] = []  # for each namespace, names that it must not gain
         self._pending = deque((value, Subject(path)) for path, value in roots.items())
         while self._pending:
             self._visit(*self._pending.popleft())
         if "random" in self.names:
-            for module in (random, np.random):
-                self._visit(module, Subject("random", self.names["random"]))
+            self._visit(random, Subject("random", self.names["random"]))
+        if "random" in self.names or "numpy.random" in sys.modules:  # libraries draw from it too
+            self._visit(np.random, Subject("np.random", self.names.get("random")))
+        for names in self._newcomers:
+            names.update(name.removesuffix("()") for name in self.names)
         self._is_settled = self._unnamed.isdisjoint(self.names)
 
-    def _is_named(self, attribute: str) -> bool:
-        if attribute in self.names or not _REFLECTION.isdisjoint(self.names):
-            return True
-        self._unnamed |= {attribute, *_REFLECTION}
-        return False
+    def _is_named(self, attribute: str, value: Any) -> bool:
+        """`optimizer.step()` is no mention of a counter that is also called `step`."""
+        spellings = {attribute, *_REFLECTION, *[f"{attribute}()"] * _may_be_called(value)}
+        if self.names.keys().isdisjoint(spellings):
+            self._unnamed |= spellings
+            return False
+        return True
 
     def _edge(self, code: str, value: Any, subject: Subject, undo: Any, switch: Any = None) -> None:
         """Guard that `code` keeps giving `value`, and go on to what `value` reaches."""
@@ -94,21 +100,24 @@ class Reach:
             self._class(value, subject, is_called=True)
         elif leads or hasattr(type(value), "__wrapped__"):
             self._pending += [(getattr(value, lead), subject) for lead in leads or ["__wrapped__"]]
-        elif access := _generator_access(value):
+        elif access := generator_access(value):
             self._generator(*access, subject)
         elif isinstance(value, types.ModuleType):
             public = [name for name in vars(value) if not name.startswith("__")]
             if mentions.is_users_module(value):
-                self._attributes(value, [*filter(self._is_named, public)], subject)
+                self._attributes(
+                    value, [n for n in public if self._is_named(n, vars(value)[n])], subject
+                )
+                self._namespace(value, subject)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             self.iterators.append(subject)
         elif isinstance(value, weakref.ref):
             self._edge(f"{self.guards.name(value)}()", value(), subject, None)
         elif isinstance(value, contextvars.ContextVar):
             self._edge(f"{self.guards.name(value.get)}(None)", value.get(None), subject, None)
-        elif _is_bulk_data(value):
+        elif is_bulk_data(value):
             test = f"contents({self.guards.name(value)}) == {self.guards.name(contents(value))}"
-            self.guards.add(test, subject, _restorer(value))
+            self.guards.add(test, subject, restorer(value))
         else:
             self._entries(value, subject)
             self._object(value, subject)
@@ -123,10 +132,10 @@ class Reach:
         if isinstance(box, tuple):
             self._pending += [(item, subject.then(f"[{i}]")) for i, item in enumerate(box)]
         elif isinstance(box, set):
-            add(f"{name(box)} == {name(set(box))}", subject, _restorer(box))
+            add(f"{name(box)} == {name(set(box))}", subject, restorer(box))
             self._pending += [(item, subject) for item in box]
         elif isinstance(box, _MAPPINGS):
-            undo = _restorer(box)
+            undo = restorer(box)
             if all(isinstance(key, PLAIN) for key in box):  # their order too
                 add(f"[*{name(box)}] == {name(list(box))}", subject, undo)
             else:
@@ -136,7 +145,7 @@ class Reach:
                 self._edge(f"{name(box)}[{name(key)}]", item, subject.then(step), undo)
                 self._pending.append((key, subject))
         elif isinstance(box, list | deque | np.ndarray):
-            undo, row = _restorer(box), box.flat if isinstance(box, np.ndarray) else box
+            undo, row = restorer(box), box.flat if isinstance(box, np.ndarray) else box
             add(f"len({name(row)}) == {len(row)}", subject, undo)
             for i in range(len(row)):
                 self._edge(f"{name(row)}[{i}]", row[i], subject.then(f"[{i}]"), undo)
@@ -152,56 +161,46 @@ class Reach:
                 undo = partial(setattr, cell, "cell_contents", held)
                 self._edge(f"{name(cell)}.cell_contents", held, Subject(variable, where), undo)
         for variable, where in variables.items():
+            key, about = name(variable), Subject(variable, where)
             if variable in scope:
                 undo = partial(scope.__setitem__, variable, scope[variable])
-                self._edge(
-                    f"{name(scope)}[{name(variable)}]",
-                    scope[variable],
-                    Subject(variable, where),
-                    undo,
-                )
+                self._edge(f"{name(scope)}[{key}]", scope[variable], about, undo)
             else:
-                test = f"{name(variable)} not in {name(scope)}"
-                self.guards.add(test, Subject(variable, where), partial(scope.pop, variable, None))
-        imported = [
-            module for module in others if module in code.co_names and module in sys.modules
-        ]
-        self._pending += [
-            (sys.modules[m], Subject(m, others[m]))
-            for m in imported
-            if mentions.is_users_module(sys.modules[m])
-        ]
+                self.guards.add(
+                    f"{key} not in {name(scope)}", about, partial(scope.pop, variable, 0)
+                )
+        for imported in sorted(others.keys() & code.co_names & sys.modules.keys()):
+            if mentions.is_users_module(sys.modules[imported]):
+                self._pending.append((sys.modules[imported], Subject(imported, others[imported])))
         if is_open:
             held = [
                 n for n in ("__code__", "__defaults__", "__kwdefaults__") if getattr(function, n)
             ]
-            self._attributes(function, [*held, *filter(self._is_named, vars(function))], subject)
+            held += [n for n, x in vars(function).items() if self._is_named(n, x)]
+            self._attributes(function, held, subject)
+            self._namespace(function, subject)
 
     def _object(self, value: Any, subject: Subject) -> None:
-        kind, name = type(value), self.guards.name
+        kind = type(value)
         if kind.__module__ == "builtins":
             return
         ours = mentions.names_we_use(kind)
+        used = {"data", "maps"} if isinstance(value, UserDict | UserList | ChainMap) else ours
         on_class = {
-            n: x for base in reversed(kind.__mro__) for n, x in vars(base).items() if n[:2] != "__"
+            n: x for base in kind.__mro__[::-1] for n, x in vars(base).items() if n[:2] != "__"
         }
-        slots = [
-            n for n, x in on_class.items() if inspect.ismemberdescriptor(x) and hasattr(value, n)
-        ]
-        own = {n: getattr(value, n) for n in slots} | getattr(value, "__dict__", {})
+        slots = [n for n, x in on_class.items() if inspect.ismemberdescriptor(x)]
         # A default on the class, such as `training`, can be overridden on the object at any time.
-        defaults = [n for n, x in on_class.items() if isinstance(x, PLAIN) and n not in own]
+        held = {n: x for n, x in on_class.items() if isinstance(x, PLAIN)}
+        held |= {n: getattr(value, n) for n in slots if hasattr(value, n)}
+        held |= getattr(value, "__dict__", {})
         wanted = [
-            n for n in [*own, *defaults]
-            if n in ours or (ours and _builds_on_ours(own.get(n))) or self._is_named(n)
+            n for n, x in held.items()
+            if n in used or (ours and _builds_on_ours(x)) or self._is_named(n, x)
         ]  # fmt: skip
         self._attributes(value, wanted, subject)
         if hasattr(value, "__dict__"):
-            now, known = name(vars(value)), {*own, *wanted}
-            test = f"(len({now}) == {len(vars(value))} or {now}.keys() <= {name(known)})"
-            self.guards.add(
-                test, subject.aspect("attributes"), partial(_keep_only, vars(value), known)
-            )
+            self._namespace(value, subject, known=wanted, is_closed=True)
         self._class(kind, Subject(kind.__name__, subject.place), is_called=False)
 
     def _class(self, kind: type, subject: Subject, is_called: bool) -> None:
@@ -213,13 +212,31 @@ class Reach:
                 if n.startswith("__"):
                     runs = inspect.isfunction(member) and (is_called or n not in mentions.NOT_RUN)
                 else:
-                    runs = n in ours or self._is_named(n)
+                    runs = n in ours or self._is_named(n, member)
                 if runs:
-                    about, undo = (
-                        subject.then(f".{n}", self.names.get(n)),
-                        partial(setattr, base, n, member),
-                    )
+                    about = subject.then(f".{n}", self.names.get(n))
+                    undo = partial(setattr, base, n, member)
                     self._edge(f"{name(vars(base))}[{name(n)}]", member, about, undo)
+            if mentions.is_users_class(base):
+                self._namespace(base, subject, also=ours)
+
+    def _namespace(
+        self, owner: Any, subject: Subject, known: Any = (), also: Any = (), is_closed: bool = False
+    ) -> None:
+        """Guard against new attributes: any at all if `is_closed`, and otherwise those named."""
+        now, before, named = vars(owner), {*vars(owner), *known}, set(also)
+        self._newcomers.append(named)
+
+        def newcomers() -> set[str]:
+            return now.keys() - before if is_closed else (now.keys() - before) & named
+
+        def undo() -> None:
+            for attribute in newcomers():
+                delattr(owner, attribute)
+
+        name = self.guards.name
+        test = f"(len({name(now)}) == {len(now)} or not {name(newcomers)}())"
+        self.guards.add(test, subject.aspect("attributes"), undo)
 
     def _attributes(self, owner: Any, attributes: list[str], subject: Subject) -> None:
         name = self.guards.name
@@ -232,61 +249,12 @@ class Reach:
             self._edge(code, value, about, partial(setattr, owner, n, value), switch)
 
 
+def _may_be_called(value: Any) -> bool:
+    return callable(value) or hasattr(type(value), "__get__")
+
+
 def _builds_on_ours(value: Any) -> bool:
     """Whether it is, or holds, a Tensor, a Module, an optimizer or the like."""
     if isinstance(value, list | tuple | dict):
         return any(map(_builds_on_ours, value.values() if isinstance(value, dict) else value))
     return any(map(mentions.is_our_class, type(value).__mro__))
-
-
-def _is_plain_data(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain_data, value))
-    return isinstance(value, PLAIN)
-
-
-def _is_bulk_data(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return (len(value) > _LONG or any(isinstance(x, list) for x in value)) and _is_plain_data(
-            value
-        )
-    if isinstance(value, np.ndarray):
-        return value.dtype != object
-    is_frame = hasattr(type(value), "__array__") and not mentions.is_users_class(type(value))
-    return is_frame or isinstance(value, bytearray | array.array)
-
-
-def _generator_access(value: Any) -> tuple[Callable[[], Any], Callable[..., Any]] | None:
-    """How to get and set the state of a random generator that is not ours."""
-    if value is random or (
-        isinstance(value, random.Random) and type(value) is not random.SystemRandom
-    ):
-        return value.getstate, value.setstate
-    home = value.__name__ if inspect.ismodule(value) else type(value).__module__
-    if not home.startswith("numpy.random"):
-        return None
-    if hasattr(value, "get_state"):
-        return partial(value.get_state, legacy=False), value.set_state
-    bits = getattr(value, "bit_generator", value)
-    return partial(getattr, bits, "state"), partial(setattr, bits, "state")
-
-
-def _keep_only(attributes: dict[str, Any], known: set[str]) -> None:
-    for name in attributes.keys() - known:
-        del attributes[name]
-
-
-def _restorer(box: Any) -> Callable[[], None] | None:
-    """A function that gives a container back the contents that it has now."""
-    if not isinstance(box, list | dict | set | deque | np.ndarray):
-        return None
-    saved: Any = box.copy()
-
-    def restore() -> None:
-        if isinstance(box, np.ndarray):
-            box[...] = saved
-        else:
-            box.clear()
-            (box.update if isinstance(box, dict | set) else box.extend)(saved)
-
-    return restore

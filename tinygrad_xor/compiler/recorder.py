@@ -112,7 +112,8 @@ class Recorder(Watcher):
         if isinstance(tensor, Tensor) and self.var(tensor).constant is None:
             self.refuse(
                 f"{how} reads a Tensor's numbers, which differ from call to call",
-                "Choose between values with np.where, or return the Tensor and read it outside.",
+                "Choose between values with np.where, or return the Tensor and read it outside. "
+                "Pass a size as a Python int.",
             )
 
     def refuse(self, cause: str, fix: str) -> None:

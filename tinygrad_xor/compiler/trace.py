@@ -16,6 +16,7 @@ from ..autograd.places import Place, quote, users_place
 from ..autograd.tensor import Data
 from ..errors import CompileError
 from ..ops import Op, Rule
+from ..ops.indexing import getitem
 from ..ops.op import Primitive, quiet
 from .program import Var
 from .recorder import Recorder
@@ -50,6 +51,7 @@ class Trace(Recorder):
         self.error: CompileError | None = None
         self._start = next_order()
         self._attempting = False
+        self._failure: CompileError | None = None  # an error, unless the function ends by it
 
     def var(self, tensor: Tensor) -> Var:
         tensor = tensor.owner if isinstance(tensor, Data) else tensor
@@ -65,14 +67,23 @@ class Trace(Recorder):
         return super().var(tensor)
 
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
-        if isinstance(op, Primitive):  # the user's own code, so it stays under the same watch
-            return super().apply(run, op, operands, settings)
         hook = sys.getprofile()
-        sys.setprofile(None)  # it would make each op several times slower to trace
+        if not isinstance(op, Primitive):  # it would make each op several times slower to trace
+            sys.setprofile(None)
         try:
             return super().apply(run, op, operands, settings)
+        except Exception:
+            if op.may_refuse and not self._attempting and (op is not getitem or len(operands) > 1):
+                cause = f"it catches an error from {op.name}, which other numbers would not raise"
+                self._failure = refusal(cause, "Catch it outside the function.", users_place())
+            raise
         finally:
             sys.setprofile(hook)
+
+    def revisit(self, node: Any) -> None:
+        for source in node.inputs if node.order < self._start else ():
+            if isinstance(source, Tensor):  # so that its numbers now are not taken for those saved
+                self.var(source)
 
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         if not isinstance(node.op, Primitive):
@@ -127,9 +138,18 @@ class Trace(Recorder):
                     tensor._grad = cell.original
                 elif cell.is_assigned:
                     tensor._value, tensor.op, tensor.inputs, tensor.saved = cell.original
-        if self.error:
-            raise self.error
+        if refused := self.error or self._failure or self._held_gradient():
+            raise refused
         return result
+
+    def _held_gradient(self) -> CompileError | None:
+        """A `.grad` that is also used under another name would be two cells that drift apart."""
+        for cell in self.cells.values():
+            other = self.cells.get((id(cell.original), False)) if cell.is_grad else None
+            if other and cell.is_read and (cell.is_written or other.is_written):
+                cause = "it changes a gradient that it reaches both as .grad and by another name"
+                return refusal(cause, "Use .grad alone, or keep a .copy().", users_place())
+        return None
 
     def _check_call(self, frame: FrameType, event: str, called: Any) -> None:
         if event == "c_call" and _reaches_outside(called):

@@ -9,7 +9,7 @@ import numpy as np
 from ..autograd import Tensor, Value
 from ..autograd.mode import current
 from ..autograd.random import generator
-from ..autograd.trees import Structure, flatten
+from ..autograd.trees import Structure, container_types, flatten
 from .arguments import Arguments, logits_in
 from .guards import PLAIN, Guard, Subject
 from .launch import Launch, Result
@@ -28,9 +28,9 @@ class Variant:
         self, fn: Callable[..., Any], leaves: list[Any], structure: Structure, build: Any
     ) -> None:
         self.structure = structure
-        code = getattr(fn, "__code__", None)
+        code = getattr(getattr(fn, "forward", fn), "__code__", None)
         self._place = code and (code.co_filename, code.co_firstlineno)
-        reach, trace = _reach(fn, leaves), Trace()
+        reach, trace = _reach(fn, leaves, structure), Trace()
         self.guards = guards = reach.guards
         arguments = Arguments(leaves, reach.tensors, trace, guards)
         for tensor, subject in reach.tensors.values():
@@ -94,6 +94,8 @@ class Variant:
                 f"{what}, a random generator",
                 "Draw with tx.rand or tx.randn, or pass the numbers in.",
             )
+        if what.startswith("the attributes of"):
+            fix += " If it only fills a cache, call it once before compiling it."
         return refusal(f"it changes {what}", fix, subject.place or self._place)
 
     def _guard_state(self, trace: Trace, arguments: Arguments, reach: Reach) -> None:
@@ -129,10 +131,11 @@ class Variant:
         return broken[0].subject.path if broken else "something that has since changed back"
 
 
-def _reach(fn: Callable[..., Any], leaves: list[Any]) -> Reach:
+def _reach(fn: Callable[..., Any], leaves: list[Any], structure: Structure) -> Reach:
     objects = {
         f"argument {i}": x for i, x in enumerate(leaves) if not isinstance(x, np.ndarray | Tensor)
     }
+    objects |= {kind.__name__: kind for kind in container_types(structure)}
     reach = Reach({getattr(fn, "__name__", "self"): fn, **objects})
     for path, place in reach.iterators:
         raise refusal(
