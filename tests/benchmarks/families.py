@@ -4,13 +4,12 @@ python -m tests.benchmarks.families
 """
 
 import json
-import statistics
 import sys
 
 import numpy as np
 
 from .measure import timed
-from .steps import in_own_process
+from .steps import in_turns
 
 SIDES = (4, 100, 1000)  # of square float32 matrices
 
@@ -35,7 +34,8 @@ def families(xp, nn, convert, n):
     }
 
 
-def measure(side):
+def prepare(side):
+    """For each family and size: a function that runs it, and a number to check it by."""
     if side == "torch":
         import torch
 
@@ -44,35 +44,33 @@ def measure(side):
         import tinygrad_xor as tx
 
         xp, nn, make = np, tx, tx.Tensor
-    results = {}
     for n in SIDES:
-        x, y = (
-            make(a, requires_grad=True)
-            for a in np.random.default_rng(1).random((2, n, n), "f4") + 1
-        )
+        data = np.random.default_rng(1).random((2, n, n), "f4") + 1
+        x, y = (make(array, requires_grad=True) for array in data)
         for name, function in families(xp, nn, make, n).items():
 
-            def run(count, function=function, x=x, y=y):
-                for _ in range(count):
-                    x.grad = y.grad = None
-                    function(x, y).sum().backward()
+            def run(function=function, x=x, y=y):
+                x.grad = y.grad = None
+                function(x, y).sum().backward()
 
-            run(2)
-            count = max(1, int(0.03 / timed(lambda: run(1))[0]))
-            seconds = (
-                statistics.median(timed(lambda count=count: run(count))[0] for _ in range(7))
-                / count
-            )
-            results.setdefault(name, []).append((seconds, float(abs(x.grad).sum())))
-    return results
+            run()
+            yield name, run, float(abs(x.grad).sum())
+
+
+def seconds(run):
+    count = max(1, int(0.02 / timed(run)[0]))
+    return timed(lambda: [run() for _ in range(count)])[0] / count
 
 
 if __name__ == "__main__" and sys.argv[1:]:
-    print(json.dumps(measure(sys.argv[1])))
+    names, runs, checks = zip(*prepare(sys.argv[1]), strict=True)
+    print(json.dumps({"names": names, "checks": checks}), flush=True)
+    for _ in sys.stdin:
+        print(json.dumps({"step": [seconds(run) for run in runs]}), flush=True)
 elif __name__ == "__main__":
-    ours, theirs = (in_own_process("families", side) for side in ("ours", "torch"))
+    ours, theirs = in_turns({side: ("families", side) for side in ("ours", "torch")}).values()
+    np.testing.assert_allclose(ours["checks"], theirs["checks"], 1e-2)
     print(f"| | {' | '.join(f'{n * n:,} entries' for n in SIDES)} |\n{'|---' * 4}|")
-    for name in ours:
-        mine, other = np.array(ours[name]), np.array(theirs[name])
-        np.testing.assert_allclose(mine[:, 1], other[:, 1], 1e-2, err_msg=name)
-        print(f"| {name} | {' | '.join(f'{ratio:.1f}x' for ratio in other[:, 0] / mine[:, 0])} |")
+    ratios = (theirs["step"] / ours["step"]).reshape(len(SIDES), -1).T
+    for name, row in zip(ours["names"], ratios, strict=False):
+        print(f"| {name} | {' | '.join(f'{ratio:.1f}x' for ratio in row)} |")

@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import itertools
 import json
-import statistics
 import subprocess
 import sys
 import time
@@ -53,7 +52,7 @@ def in_turns(commands):
             print(file=process.stdin, flush=True)
             results[key] |= json.loads(process.stdout.readline())
             rounds[key].append(results[key]["step"])
-    return {key: results[key] | {"step": statistics.median(rounds[key])} for key in commands}
+    return {key: results[key] | {"step": np.median(rounds[key], axis=0)} for key in commands}
 
 
 def compare(name, interface, skipped):

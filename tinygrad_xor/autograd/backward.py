@@ -128,7 +128,10 @@ def gradients(root: Node, seed: Array = None) -> dict[Any, Array]:
 @quiet
 def accumulate(root: Node, seed: Array, pull: Pull | None = None) -> None:
     """Fill in `.grad` all over the graph, or nowhere if a rule fails."""
-    nodes = ancestors(root, differentiable=True)
-    arrived = {node: g for node, g in walk(nodes, seed, pull) if node._keeps_grad}
-    for node, g in arrived.items():
+    receivers, arrived = [], []
+    for node, g in walk(ancestors(root, differentiable=True), seed, pull):
+        if node._keeps_grad:
+            receivers.append(node)
+            arrived.append(g)
+    for node, g in zip(receivers, arrived, strict=True):
         node._receive(g)

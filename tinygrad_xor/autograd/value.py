@@ -117,7 +117,8 @@ class Value(Node):
         accumulate(self, 1.0)
 
     def _receive(self, gradient: Array) -> None:
-        self.grad = float(gradient) if self.inputs else self.grad + float(gradient)
+        gradient = gradient if type(gradient) is float else float(gradient)
+        self.grad = gradient if self.inputs else self.grad + gradient
 
     def item(self) -> float:
         if watcher := current().watcher:

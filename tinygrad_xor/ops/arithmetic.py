@@ -4,7 +4,7 @@ import numpy as np
 
 from .op import Array, Op, elementwise, is_extreme
 
-_SCALARS = (float, np.bool_)
+_SCALARS = {np.float64, np.bool_}
 
 
 def _times(g: Array, slope: Array) -> Array:
@@ -20,8 +20,10 @@ def times(g: Array, slope: Array) -> Array:
     So an entry that receives no gradient passes none on. `where(g == 0, 0, g * slope)` would do
     that too, but would also zero its own derivative in `g`, which second derivatives need.
     """
-    if type(g) is float and isinstance(slope, _SCALARS):
-        return g * float(slope) if g and slope else 0.0
+    if type(g) is float:
+        slope = float(slope) if type(slope) in _SCALARS else slope
+        if type(slope) is float:
+            return g * slope if g and slope else 0.0
     if type(g) is type(slope) is np.ndarray:  # the commonest call in a backward pass
         return _times(g, slope)
     return (_times if type(g) is type(slope) is np.ndarray else absorbing_multiply)(g, slope)

@@ -22,7 +22,7 @@ F = SimpleNamespace(
     max_pool=lambda x: tx.max_pool2d(x, 2),
     swap=lambda x: x.mT,
     causal_mask=lambda n: np.triu(np.full((n, n), -1e9, np.float32), 1),
-    second_derivative=lambda u, t: _slope(_slope(u))(t),
+    second_derivative=lambda u, t: _slope(_slope(u))(tx.Tensor(t)),
 )
 _LAYERS = {"tanh": tx.nn.Tanh, "relu": tx.nn.ReLU, "sigmoid": tx.nn.Sigmoid, None: None}
 
