@@ -61,7 +61,7 @@ def random_function(r, dtype):
     plan = []
     for _ in range(r.randint(2, 10)):
         row = ROWS[r.choice(sorted(ROWS))]
-        plan.append((row, *row.draw(r, dtype), [r.random() for _ in range(4)]))
+        plan.append((row, *row.draw(r, dtype), [r.random() for _ in range(8)]))
 
     def forward(*values):
         values = list(values)
