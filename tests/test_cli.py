@@ -48,7 +48,7 @@ def test_a_seed_that_gets_stuck_says_so(tmp_path, capsys):
     assert (tmp_path / "out/loss.svg").exists()
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 def test_a_run_that_blows_up_says_so(capsys):
     assert cli.main(["--rate", "1e308", "--epochs", "20"]) == 1
     assert "smaller --rate" in capsys.readouterr().out
