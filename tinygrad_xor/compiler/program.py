@@ -34,6 +34,9 @@ class Instruction:
     def reads(self) -> list[Var]:
         return [arg for arg in self.args if isinstance(arg, Var)]
 
+    def run(self, operands: list[Any]) -> Any:
+        return self.op(*operands, **self.settings)
+
 
 @dataclass(eq=False)
 class Program:
@@ -50,8 +53,13 @@ class Program:
                 needed.update(instruction.reads)
         return Program(self.inputs, kept[::-1], self.outputs)
 
-    def evaluate(self, inputs: Sequence[Any], constant: Callable[[np.ndarray], Any]) -> list[Any]:
-        """Call each op in turn on `inputs`, with `constant(array)` for each constant."""
+    def evaluate(
+        self,
+        inputs: Sequence[Any],
+        constant: Callable[[np.ndarray], Any],
+        run: Callable[[Instruction, list[Any]], Any] = Instruction.run,
+    ) -> list[Any]:
+        """`run` each instruction in turn on `inputs`, with `constant(array)` for each constant."""
         values: dict[Var, Any] = dict(zip(self.inputs, inputs, strict=True))
 
         def value(arg: Operand) -> Any:
@@ -60,7 +68,7 @@ class Program:
             return values[arg] if isinstance(arg, Var) else arg
 
         for step in self.instructions:
-            values[step.out] = step.op(*map(value, step.args), **step.settings)
+            values[step.out] = run(step, [value(arg) for arg in step.args])
         return [value(var) for var in self.outputs]
 
     def signature(self) -> Hashable:

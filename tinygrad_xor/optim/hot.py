@@ -26,10 +26,12 @@ class WhenHot:
         began = time.perf_counter()
         routine()
         self._spent += time.perf_counter() - began
-        if self.compiled is None and self._spent >= _PATIENCE and can_compile():
-            from ..compiler.compiled import compile_exactly
+        if self.compiled is None and self._spent >= _PATIENCE:
+            self._spent = 0.0  # so that after a no, the question does not come up at every step
+            if can_compile():
+                from ..compiler.compiled import compile_exactly
 
-            self.compiled = compile_exactly(routine)
+                self.compiled = compile_exactly(routine)
 
     def __reduce__(self) -> Any:
         return WhenHot, ()

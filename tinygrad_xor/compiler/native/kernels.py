@@ -34,10 +34,13 @@ class Loop:
         return [view for _, view in self.stores]
 
     @property
+    def steps(self) -> int:
+        """The arithmetic on each entry, roughly, in additions."""
+        return sum(15 if i.op.name in _SLOW else 1 for i in self.instructions)
+
+    @property
     def work(self) -> int:
-        """Roughly, in operations on single entries."""
-        steps = sum(15 if i.op.name in _SLOW else 1 for i in self.instructions)
-        return math.prod(self.shape) * (steps + 2 * len(self.loads) + 2 * len(self.stores))
+        return math.prod(self.shape) * (self.steps + 2 * len(self.loads) + 2 * len(self.stores))
 
     @property
     def may_refuse(self) -> bool:

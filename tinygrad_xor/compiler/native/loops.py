@@ -104,8 +104,7 @@ class LoopCode:
             return math.prod(-(-axis.length // tile.get(axis, 1)) for axis in group)
 
         loop, registers = self.loop, -(-math.prod(tile.values()) // self.width)
-        steps = loop.work / math.prod(loop.shape) - 2 * len(loop.loads) - 2 * len(loop.stores)
-        each = 1 + steps * registers + bool(loop.fold) * max(registers, 3)
+        each: float = 1 + loop.steps * registers + bool(loop.fold) * max(registers, 3)
         each += sum(
             access.load_cost(self._lanes(tile, view), self.width) for view in loop.loads.values()
         )

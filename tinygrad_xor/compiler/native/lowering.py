@@ -14,8 +14,9 @@ from ...autograd.tensor import as_tensor, wrap
 from ...ops import Array, Op, Shape, activations, arithmetic, indexing, linalg, reductions
 from ...ops.indexing import OPERAND, Key
 from ...ops.op import Primitive, expect_finite, quiet, require
-from ..program import Program, Var
+from ..program import Instruction, Program
 from ..recorder import Recorder
+from .elementwise import is_native
 
 
 def _gather(x: Array, *indices: Array) -> Array:
@@ -89,8 +90,9 @@ class _Lowering(Recorder):
         constant = self.var(x).constant
         return None if constant is None else uniform_value(constant)
 
-    def step(self, op: Op, operands: list[Any], settings: dict[str, Any], out: Var) -> Tensor:
+    def step(self, instruction: Instruction, operands: list[Any]) -> Tensor:
         """Lower one instruction. One that cannot be is kept, for NumPy to run."""
+        op, settings, out = instruction.op, instruction.settings, instruction.out
 
         def lowered() -> Tensor:
             result = as_tensor(
@@ -115,21 +117,10 @@ class _Lowering(Recorder):
 @quiet
 def lower(program: Program) -> Program:
     lowering = _Lowering()
-    values: dict[Any, Any] = {
-        v: lowering.input(_stand_in(v.shape, v.dtype)) for v in program.inputs
-    }
-
-    def value(arg: Any) -> Any:
-        if isinstance(arg, Var):
-            return values[arg] if arg.constant is None else wrap(arg.constant)
-        return arg
-
+    inputs = [lowering.input(_stand_in(var.shape, var.dtype)) for var in program.inputs]
     with using(watcher=lowering, grad=False):
-        for step in program.instructions:
-            values[step.out] = lowering.step(
-                step.op, [*map(value, step.args)], step.settings, step.out
-            )
-    return lowering.program([value(var) for var in program.outputs])
+        outputs = program.evaluate(inputs, wrap, lowering.step)
+    return lowering.program(outputs)
 
 
 def _conformed(x: Any, shape: Shape, dtype: np.dtype) -> Tensor:
@@ -235,7 +226,7 @@ def _checked(index: Any, length: int) -> Tensor:
 
 
 def _getitem(lowering: _Lowering, x: Any, *arrays: Any, key: Key) -> Any:
-    if OPERAND not in key or x.dtype.char in "eg" or not x.size:
+    if OPERAND not in key or not is_native(x.dtype) or not x.size:
         return None
     index = _ArrayIndex(key, arrays, x.shape)
     picked = gather(x[index.slices].transpose(index.order), *index.indices)
@@ -243,7 +234,7 @@ def _getitem(lowering: _Lowering, x: Any, *arrays: Any, key: Key) -> Any:
 
 
 def _scatter_add(lowering: _Lowering, values: Any, *arrays: Any, key: Key, shape: Shape) -> Any:
-    if OPERAND not in key or values.dtype.char in "eg" or not math.prod(shape):
+    if OPERAND not in key or not is_native(values.dtype) or not math.prod(shape):
         return None
     index = _ArrayIndex(key, arrays, shape)
     values = np.moveaxis(values, index.placed, index.front)
