@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import numpy as np
@@ -13,6 +14,11 @@ quick = {"deadline": None, "database": None, "suppress_health_check": list(Healt
 settings.register_profile("quick", derandomize=True, max_examples=25, **quick)
 settings.register_profile("long", max_examples=1000, **quick)  # --hypothesis-profile=long
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection goes through every test and library again
+    gc.set_threshold(50_000)  # graphs are many small objects, and have no cycles
 
 
 @pytest.fixture(autouse=True)

@@ -6,11 +6,13 @@ from pathlib import Path
 import tinygrad_xor as tx
 import tinygrad_xor.sklearn
 from tinygrad_xor import errors
+from tinygrad_xor.habits import Habit
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API reference
 
 After `import tinygrad_xor as tx`. `help(name)` gives the whole description, with an example.
+Arguments after a `*` go by keyword only.
 The NumPy functions and array methods that work on a Tensor are [listed apart](numpy.md).
 """
 
@@ -31,7 +33,7 @@ SECTIONS = {
     "tx.viz": (tx.viz, tx.viz.__all__),
     "tx.training": (tx.training, ["CheckpointError", "NonFiniteLoss", "accuracy"]),
     "tinygrad_xor.sklearn": (tinygrad_xor.sklearn, ["NeuralClassifier", "NeuralRegressor"]),
-    "tinygrad_xor.errors": (errors, [n for n in defined_in(errors) if n.endswith("Error")]),
+    "tinygrad_xor.errors": (errors, [n for n in defined_in(errors) if n[0].isupper()]),
 }
 
 
@@ -41,13 +43,28 @@ def parameter(p):
     return f"{stars}{p.name}{default}"
 
 
+def spelled(parameters):
+    """With a `*` before those that go by keyword only."""
+    is_marked = False
+    for p in parameters:
+        if p.kind is p.KEYWORD_ONLY and not is_marked:
+            yield "*"
+        is_marked |= p.kind in (p.KEYWORD_ONLY, p.VAR_POSITIONAL)
+        yield parameter(p)
+
+
+INTERNAL = ("forward", "extra_repr", "inputs", "saved")
+
+
 def entry(name, thing):
     is_error = inspect.isclass(thing) and issubclass(thing, Exception)
     parameters = [] if is_error else inspect.signature(thing).parameters.values()
-    call = name if is_error else f"{name}({', '.join(map(parameter, parameters))})"
+    call = name if is_error else f"{name}({', '.join(spelled(parameters))})"
     summary = " ".join((inspect.getdoc(thing) or "").partition("\n\n")[0].split())
     members = vars(thing) if inspect.isclass(thing) and not is_error else ()
-    public = [f"`{n}`" for n in members if n[0] != "_" and n not in ("forward", "extra_repr")]
+    members = [*members, *(("is_leaf", "assign") if thing is tx.Tensor else ())]
+    members = [n for n in members if not isinstance(getattr(thing, n), Habit)]
+    public = [f"`{n}`" for n in members if n[0] != "_" and n not in INTERNAL]
     return f"- **`{call}`** {summary}".rstrip() + f" Has {', '.join(public)}." * bool(public)
 
 

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import cnn
 import initialisation
 import numpy as np
 import xnor
@@ -32,6 +33,40 @@ def xor(**options):
     L = tx.binary_cross_entropy(Y, T, reduction="sum")
     L.backward()
     return tx.draw(L, names=locals(), **options)
+
+
+def scalars():
+    """A 3-4-4-1 network of Values."""
+    tx.manual_seed(0)
+    layers = [
+        [[*map(tx.Value, row)] for row in tx.randn(m, n + 1).numpy() / 2]
+        for n, m in [(3, 4), (4, 4), (4, 1)]
+    ]
+    x1, x2, x3 = x = [tx.Value(2.0), tx.Value(1.0), tx.Value(-1.0)]
+    for layer in layers:
+        x = [
+            sum((w * a for w, a in zip(weights, x, strict=True)), b).tanh() for *weights, b in layer
+        ]
+    loss = (x[0] - 1) ** 2
+    loss.backward()
+    return tx.draw(loss, names={"x1": x1, "x2": x2, "x3": x3, "y": x[0], "loss": loss})
+
+
+def loop():
+    tx.manual_seed(0)
+    U, W = tx.nn.Parameter(tx.randn(2, 3)), tx.nn.Parameter(0.4 * tx.randn(3, 3))
+    xs, h = tx.randn(30, 2), np.zeros(3)
+    for x in xs:
+        h = tx.tanh(x @ U + h @ W)
+    loss = h.sum()
+    loss.backward()
+    return tx.draw(loss, names=locals())
+
+
+def convolutions():
+    model, images, labels = cnn.network(), np.zeros((32, 1, 8, 8), "float32"), np.zeros(32, int)
+    loss = cnn.loss_fn(model(images), labels)
+    return tx.draw(loss, names=locals(), values=False)
 
 
 def badly_wrong(loss):
@@ -94,6 +129,9 @@ def main(folder, seeds=200):
         "flow_squared_error": badly_wrong(tx.mse_loss),
         "modules": modules(depth=None),
         "modules_folded": modules(depth=1),
+        "scalars": scalars(),
+        "loop": loop(),
+        "convolutions": convolutions(),
         "deep": deep(),
         "nan": nan(),
         "wrong_rule": wrong_rule(),

@@ -25,7 +25,7 @@ def main(seeds=200):
     curves = {}
     for name, initialise in INITIALISERS.items():
         experiment = experiments.xor(initialise=initialise)
-        solved = sum(experiment.run(seed).solved for seed in range(seeds))
+        solved = sum(run.solved for run in experiment.study(range(seeds)))
         print(f"{name}: {solved} of {seeds} seeds solved")
         curves[name] = experiment.run(0).losses
 

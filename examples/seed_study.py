@@ -5,7 +5,6 @@ tinygrad_xor installed. A run depends on its seed alone, so the results are the 
 """
 
 import argparse
-import copy
 
 import joblib
 import numpy as np
@@ -13,15 +12,14 @@ import numpy as np
 import tinygrad_xor as tx
 from tinygrad_xor import experiments
 
-SEEDS_PER_TASK = 100  # one run takes less time than sending and tracing its experiment does
+SEEDS_PER_TASK = 500  # which train together, as one Ensemble
 
 
 def study(seeds=1000, jobs=-1):
     """For each experiment, a row for each seed: whether it was solved, and its last loss."""
 
     def run(experiment, chunk):  # nested, so that it travels by value to workers without this file
-        experiment = copy.deepcopy(experiment)  # a worker's threads may be handed the same one
-        return [(result.solved, result.losses[-1]) for result in map(experiment.run, chunk)]
+        return [(result.solved, result.losses[-1]) for result in experiment.study(chunk)]
 
     setups = {
         "XNOR": experiments.xnor(),

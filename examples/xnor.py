@@ -11,7 +11,7 @@ def main(seeds=200):
     curves = {}
     for momentum in (0.0, 0.9):
         experiment = experiments.xnor(momentum=momentum)
-        solved = [run for run in map(experiment.run, range(seeds)) if run.solved]
+        solved = [run for run in experiment.study(range(seeds)) if run.solved]
         epochs = np.median([1 + np.argmax(np.append(run.losses, 0) < 0.05) for run in solved])
         print(
             f"momentum {momentum}: {len(solved)} of {seeds} seeds solved, "

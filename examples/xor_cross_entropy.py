@@ -10,7 +10,7 @@ from tinygrad_xor import experiments
 def main(seeds=200):
     experiment = experiments.xor("cross-entropy")
     for steps in (1000, 5000):
-        solved = sum(experiment.run(seed, steps).solved for seed in range(seeds))
+        solved = sum(run.solved for run in experiment.study(range(seeds), steps))
         print(f"{steps:,} steps: {solved} of {seeds} seeds solved")
 
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(11, 3.8), layout="constrained")

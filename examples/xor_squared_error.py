@@ -10,7 +10,7 @@ from tinygrad_xor import experiments
 def main(seeds=200):
     experiment = experiments.xor("squared-error")
     for steps in (1000, 5000, 20_000):
-        solved = sum(experiment.run(seed, steps).solved for seed in range(seeds))
+        solved = sum(run.solved for run in experiment.study(range(seeds), steps))
         print(f"{steps:,} steps: {solved} of {seeds} seeds solved")
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")

@@ -6,11 +6,14 @@
 `draw` takes any `random.Random`, so Hypothesis can steer and shrink it through `st.randoms()`.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
+import scipy.special
 
 from tinygrad_xor.ops import OPS
 from tinygrad_xor.ops.indexing import OPERAND, fill_key
@@ -114,6 +117,8 @@ for name in [
     "maximum", "minimum", "multiply", "not_equal", "subtract",
 ]:  # fmt: skip
     elementwise(name, ANY, ANY)
+elementwise("erf", ANY, reference=np.vectorize(math.erf))
+elementwise("silu", ANY, reference=lambda x: x * sigmoid(x))
 for name in ["log", "log10", "log2", "sqrt"]:
     elementwise(name, POSITIVE)
 for name in ["arccos", "arcsin", "arctanh", "log1p", "tan"]:
@@ -149,6 +154,23 @@ elementwise("sigmoid", ANY, reference=sigmoid)
 elementwise("softplus", ANY, reference=lambda x: np.log(1 + np.exp(x)))
 elementwise("normal_cdf", ANY, reference=normal_cdf)
 elementwise("gelu", ANY, reference=lambda x: x * normal_cdf(x))
+
+# SciPy's
+
+for name, *domains in [
+    ("erfinv", UNIT), ("erfcinv", (0.1, 1.9)), ("ndtri", PROBABILITY), ("erfcx", (-2, 20)),
+    ("log_ndtr", (-20, 3)), ("psi", POSITIVE), ("gammaln", POSITIVE), ("gamma", POSITIVE),
+    ("beta", POSITIVE, POSITIVE), ("betaln", POSITIVE, POSITIVE),
+    ("i0", ANY), ("i1", ANY), ("j0", ANY), ("j1", ANY),
+]:  # fmt: skip
+    elementwise(name, *domains, reference=getattr(scipy.special, name))
+for name, order in [("iv", "n"), ("jv", "n"), ("zeta", "s")]:
+    elementwise(
+        name,
+        POSITIVE,
+        reference=lambda x, f=name, **order: getattr(scipy.special, f)(*order.values(), x),
+        settings=lambda r, order=order: {order: r.choice([2.0, 3.0])},
+    )
 
 # Losses
 
@@ -217,6 +239,7 @@ def _one_axis(r, **settings):
 row("cumsum", _one_axis)
 row("argmax", lambda r: _one_axis(r, keepdims=r.choice(KEEP)))
 row("argmin", lambda r: _one_axis(r, keepdims=r.choice(KEEP)))
+row("searchsorted", lambda r: ([np.sort(array(r, shape(r, 1, 1))), array(r, shape(r))], {}))
 row("argsort", lambda r: _one_axis(r, kind="stable"))
 
 # Shapes
@@ -321,7 +344,25 @@ row(
         values, lambda x: getitem(x, *arrays, key=key), shape
     ),
 )
-row("setitem", _setitem, setitem, differentiable=False)
+row("setitem", _setitem, setitem)
+
+
+def _pair(r):
+    size = shape(r, 1)
+    return [array(r, size), array(r, size)], {}
+
+
+def _labelled(r):
+    rows, classes = shape(r, 2, 2)
+    return [array(r, (rows, classes)), array(r, (rows,), int) % classes], {}
+
+
+row("mean_squared_error", _pair, lambda y, t: np.mean((y - t) ** 2))
+row(
+    "label_cross_entropy",
+    _labelled,
+    lambda z, labels: -np.log(softmax(z, 1)[np.arange(len(z)), labels]).mean(),
+)
 
 # Matrices
 
@@ -343,6 +384,13 @@ def _invertible(r):
     return [array(r, (*shape(r, 0, 1), n, n), UNIT) + r.choice([4, -4]) * np.eye(n)], {}
 
 
+def _positive_definite(r):
+    n = r.randint(1, 3)
+    return [array(r, (*shape(r, 0, 1), n, n), UNIT) + 4 * np.eye(n)], {
+        "upper": r.randint(0, 1) == 1
+    }
+
+
 def _solve(r):
     (a,), _ = _invertible(r)
     return [a, array(r, (*broadcasts_to(r, a.shape[:-2]), a.shape[-1], r.randint(1, 3)))], {}
@@ -352,6 +400,47 @@ row("matmul", lambda r: _matrices(r, vectors=True))
 row("times_matrix", _matrices, np.matmul)
 row("linear", _linear, lambda x, weight, bias=0: np.einsum("...i,oi->...o", x, weight) + bias)
 row("solve", _solve, lambda a, b: np.linalg.inv(a) @ b)
+row(
+    "cholesky",
+    _positive_definite,
+    lambda a, upper: np.vectorize(scipy.linalg.cholesky, signature="(n,n),()->(n,n)")(a, not upper),
+)
+
+
+def _distinct(r, is_tall=False, is_square=False):
+    """Of full rank, with singular values well apart, and with no entry near 0 to flip a sign."""
+    sides = shape(r, 2, 2)
+    rows, columns = sides[:1] * 2 if is_square else sorted(sides)[::-1] if is_tall else sides
+    noise = array(r, (*shape(r, 0, 1), rows, columns), (0.2, 0.6))
+    return [noise + np.eye(rows, columns) * 3 * np.arange(columns, 0, -1)], {}
+
+
+def _signed_like(ours, vectors):
+    return vectors * np.sign(np.sum(ours * vectors, -2, keepdims=True))
+
+
+@functools.partial(np.vectorize, signature="(n,n)->(m,n)")
+def eigen(a):
+    values, vectors = scipy.linalg.eigh(a + a.T)
+    return np.vstack([values / 2, _signed_like(np.linalg.eigh(a + a.T)[1], vectors)])
+
+
+@functools.partial(np.vectorize, signature="(m,n)->(k,l)")
+def svd(a):
+    u, s, vh = scipy.linalg.svd(a, full_matrices=False)
+    return np.vstack([u, s, vh.T])
+
+
+@functools.partial(np.vectorize, signature="(m,n)->(k,n)")
+def qr(a):
+    return np.vstack(scipy.linalg.qr(a, mode="economic"))
+
+
+row("symmetric_eigen", functools.partial(_distinct, is_square=True), eigen)
+row("thin_svd", _distinct, svd)
+row("tall_qr", functools.partial(_distinct, is_tall=True), qr)
+row("pinv", lambda r: (_distinct(r)[0], {"rcond": 1e-5}), np.linalg.pinv)
+row("lower_inverse", _invertible, lambda a: np.linalg.inv(np.tril(a)))
 row("inv", _invertible, np.linalg.inv)
 row("log_abs_det", _invertible, lambda a: np.log(abs(np.linalg.det(a))))
 row("det_sign", _invertible, lambda a: np.sign(np.linalg.det(a)))

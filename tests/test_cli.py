@@ -38,6 +38,17 @@ def test_the_options_reach_the_training(tmp_path, capsys):
     assert "0.weight" in (tmp_path / "a/b/graph.svg").read_text("utf-8")
 
 
+@pytest.mark.parametrize("options", [[], ["--epochs", "10"], ["--rate", "1e-5"]])
+def test_a_slow_run_is_not_called_stuck(options, capsys):
+    experiment = experiments.xor("squared-error")
+    slow = next(seed for seed in range(100) if not experiment.run(seed).solved)
+    command = ["--loss", "squared-error", "--seed", str(slow), *options]
+    assert cli.main(command) == 1
+    verdict = capsys.readouterr().out.splitlines()[-1]
+    assert "only slow" in verdict and "stuck" not in verdict
+    assert cli.main(command + verdict.rstrip(".").split("with ")[-1].split()) == 0
+
+
 def test_a_seed_that_gets_stuck_says_so(tmp_path, capsys):
     experiment = experiments.xnor()
     stuck = next(seed for seed in range(100) if not experiment.run(seed).solved)

@@ -9,8 +9,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 
-from examples import attention, cnn, digits, ode, scalars, seed_study
+from examples import (
+    attention,
+    cnn,
+    digits,
+    gaussian_process,
+    lstm,
+    ode,
+    predators,
+    scalars,
+    seed_study,
+    vae,
+)
 
 pytestmark = pytest.mark.filterwarnings("error:fit is training eagerly")
 
@@ -48,6 +61,29 @@ def test_ode(seed):
 
 def test_odes_exact_solution_has_no_loss():
     assert ode.loss_fn(ode.exact, np.linspace(0, 4, 9)[:, None]) < 1e-25
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_gaussian_process(seed):
+    _, noise, error = gaussian_process.main(seed)
+    assert noise == pytest.approx(gaussian_process.NOISE, rel=0.2) and error < 0.2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_predators(seed):
+    np.testing.assert_allclose(predators.main(seed)[1], predators.RATES, rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_lstm(seed):
+    history, accuracy = lstm.main(seed)
+    assert history.compiled and accuracy > 0.97
+
+
+def test_vae_parts_the_digits_without_their_labels():
+    _, history, places, labels = vae.main()
+    assert history.compiled and history["divergence"][-1] > 1
+    assert cross_val_score(KNeighborsClassifier(), places, labels).mean() > 0.5  # chance is 0.1
 
 
 def test_seed_study_gives_the_same_on_processes_as_in_one(monkeypatch):

@@ -22,11 +22,10 @@ def assert_rate(runs, expected):
 @pytest.mark.parametrize(("momentum", "rate", "epochs"), [(0.9, 0.83, 550), (0.0, 0.70, 5100)])
 def test_xnor(momentum, rate, epochs):
     experiment = experiments.xnor(momentum=momentum)
-    runs = [experiment.run(seed) for seed in range(SEEDS)]
+    runs = experiment.study(range(SEEDS))
     assert_rate(runs, rate)
     needed = [np.argmax(np.append(run.losses, 0) < 0.05) for run in runs if run.solved]
     assert np.median(needed) == pytest.approx(epochs, rel=0.15)
-    assert experiment.step.traces == 1
 
 
 @pytest.mark.parametrize(
@@ -39,12 +38,12 @@ def test_xnor(momentum, rate, epochs):
 def test_xor(loss, rates):
     experiment = experiments.xor(loss)
     for steps, rate in rates.items():
-        assert_rate([experiment.run(seed, steps) for seed in range(SEEDS)], rate)
+        assert_rate(experiment.study(range(SEEDS), steps), rate)
 
 
 def test_a_linear_network_settles_at_one_half():
     experiment = experiments.xor("squared-error", linear=True)
-    runs = [experiment.run(seed, 300) for seed in range(SEEDS)]
+    runs = experiment.study(range(SEEDS), 300)
     assert_rate(runs, 0)
     assert np.mean([np.allclose(run.outputs, 0.5, atol=0.01) for run in runs]) > 0.97
 
@@ -59,7 +58,7 @@ def test_a_linear_network_settles_at_one_half():
 )
 def test_initialisation(initialise, rate):
     experiment = experiments.xor(initialise=initialise)
-    assert_rate([experiment.run(seed) for seed in range(SEEDS)], rate)
+    assert_rate(experiment.study(range(SEEDS)), rate)
 
 
 def test_a_run_depends_on_its_seed_alone_and_draws_nothing_from_the_callers():
@@ -101,3 +100,18 @@ def test_the_gallery_runs_the_five_scripts_and_makes_every_picture(tmp_path, mon
     assert made == {path.name for path in (ROOT / "docs/images").iterdir()}
     gallery = (ROOT / "docs/gallery.md").read_text("utf-8")
     assert [name for name in made if f"images/{name}" not in gallery] == []
+
+
+@pytest.mark.parametrize("make", [experiments.xor, experiments.xnor])
+def test_a_study_gives_what_its_runs_give(make):
+    experiment = make()
+    for seed, together in enumerate(experiment.study(range(20), 100)):
+        alone = experiment.run(seed, 100)
+        np.testing.assert_allclose(together.losses, alone.losses, rtol=1e-9)
+        np.testing.assert_allclose(together.outputs, alone.outputs, rtol=1e-9)
+    assert experiment.step.traces == 1
+
+
+def test_a_study_in_which_all_diverge_is_a_result_too():
+    runs = experiments.xor("squared-error", rate=10, linear=True).study(range(3), 100)
+    assert [(run.solved, len(run.losses)) for run in runs] == [(False, 100)] * 3

@@ -12,11 +12,23 @@ import tinygrad_xor as tx
 
 PACKAGE = Path(tx.__file__).parent
 FLOORS = [
-    ["errors", "ops"],
+    [
+        "errors",
+        "terminal",
+        "places",
+        "trees",
+        "text",
+        "files",
+        "habits",
+        "calls",
+        "ops",
+        "numpy_api",
+    ],
     ["autograd"],
+    ["functional", "guards", "staging", "transforms"],
     ["compiler", "nn", "optim"],
-    ["derivation", "viz", "testing"],
-    ["training", "sklearn", "experiments", "cli", "__main__"],
+    ["inspection", "derivation", "viz", "testing"],
+    ["training", "exporting", "sklearn", "experiments", "cli", "__main__"],
 ]
 ORDER = [part for floor in FLOORS for part in floor]
 FILES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})

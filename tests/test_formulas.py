@@ -174,7 +174,7 @@ def test_xavier_scales_variance_as_derived(fill):
     n_in, n_out = 300, 100
     W = fill(tx.nn.Parameter(np.zeros((n_out, n_in))))
     variance = initialisation.xavier_variance(n_in, n_out)
-    y, pull_back = tx.vjp(lambda x: tx.linear(x, W), tx.randn(200, n_in).numpy())
+    y, pull_back = tx.vjp(lambda x: tx.linear(x, W.detach()), tx.randn(200, n_in).numpy())
     (dx,) = pull_back(tx.randn(200, n_out).numpy())
     assert W.numpy().var() == pytest.approx(variance, rel=0.05)
     assert y.var() == pytest.approx(initialisation.forward_gain(n_in, variance), rel=0.05)

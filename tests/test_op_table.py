@@ -37,8 +37,14 @@ def test_op_is_right_eager_and_compiled(row):
 
 
 @each_row
-@settings(max_examples=settings().max_examples // 8)
-@given(r=st.randoms(use_true_random=False), dtype=st.sampled_from([np.float64, np.float32]))
-def test_op_is_right_on_any_shape(row, r, dtype):
-    with contextlib.suppress(tx.testing.UndecidedError):
-        check(row, r, dtype, compiled=False)
+def test_op_is_right_on_any_shape(row):
+    decided = []
+
+    @settings(max_examples=settings().max_examples // 8)
+    @given(r=st.randoms(use_true_random=False), dtype=st.sampled_from([np.float64, np.float32]))
+    def attempt(r, dtype):
+        with contextlib.suppress(tx.testing.UndecidedError):
+            decided.append(check(row, r, dtype, compiled=False))
+
+    attempt()
+    assert decided, f"no example of {row.name} could be decided"

@@ -12,9 +12,11 @@ import numpy as np
 from . import __version__, experiments, testing, viz
 from .errors import Error
 from .experiments import DIFFER, INPUTS, Experiment, Run
+from .text import counted
 
 _NETWORKS: dict[str, Callable[..., Experiment]] = {"xor": experiments.xor, "xnor": experiments.xnor}
 _MAX_EPOCHS = 10**8  # each one's loss is kept for the plot
+_PATIENCE = 10_000, 30_000, 100_000, 1_000_000  # epochs, before a run is called stuck
 
 
 class _Parser(argparse.ArgumentParser):
@@ -93,8 +95,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @np.errstate(all="ignore")  # a run that diverges is reported in words
 def _run(options: argparse.Namespace) -> int:
-    given = {name: getattr(options, name) for name in ("loss", "rate")}
-    experiment = _NETWORKS[options.network](**{k: v for k, v in given.items() if v is not None})
+    experiment = _experiment(options.network, loss=options.loss, rate=options.rate)
     # Checked before training, while the gradients are large enough for an error to show.
     experiment.reset(options.seed)
     is_right, verdict = _check(experiment)
@@ -103,7 +104,7 @@ def _run(options: argparse.Namespace) -> int:
     name, epochs = options.network.upper(), len(run.losses)
     print(
         f"{name}: {experiment.loss_name} loss, rate {experiment.optimizer.lr:g}, "
-        f"seed {options.seed}, {epochs:,} epoch{'s' * (epochs != 1)}"
+        f"seed {options.seed}, {counted(epochs, 'epoch')}"
     )
     print(experiment.step.report().splitlines()[0])
     print(f"\n{_truth_table(name, experiment, run)}\n")
@@ -113,8 +114,12 @@ def _run(options: argparse.Namespace) -> int:
     if run.solved:
         print(f"Solved {name}: all four rows are right.")
     else:
-        print(f"Did not solve {name}: {_trouble(run, options.seed)}")
+        print(f"Did not solve {name}: {_trouble(run, options)}")
     return 0 if run.solved and is_right else 1
+
+
+def _experiment(network: str, **given: Any) -> Experiment:
+    return _NETWORKS[network](**{name: x for name, x in given.items() if x is not None})
 
 
 def _check(experiment: Experiment) -> tuple[bool, str]:
@@ -138,13 +143,21 @@ def _truth_table(name: str, experiment: Experiment, run: Run) -> str:
     return "\n".join(lines)
 
 
-def _trouble(run: Run, seed: int) -> str:
+def _trouble(run: Run, options: argparse.Namespace) -> str:
     if not np.isfinite(run.losses[-1]) or run.losses[-1] > 2 * run.losses[0]:
         return "the loss blew up. Try a smaller --rate."
-    wrong = np.count_nonzero(run.classes != DIFFER)
+    wrong = f"{np.count_nonzero(run.classes != DIFFER)} of 4 rows"
+    # A plateau looks just like a dead end, so the only way to tell is to go on.
+    usual = _experiment(options.network, loss=options.loss).optimizer.lr
+    rate = max(usual, options.rate or usual)
+    patient = _experiment(options.network, loss=options.loss, rate=rate)
+    for epochs in _PATIENCE:
+        if patient.run(options.seed, epochs).solved:
+            advice = f"--epochs {epochs}" + f" --rate {rate:g}" * (options.rate not in (None, rate))
+            return f"it still has {wrong} wrong, but is only slow. It gets there with {advice}."
     return (
-        f"it is stuck with {wrong} of 4 rows wrong. Some initial weights lead nowhere: "
-        f"try --seed {seed + 1}, or more --epochs."
+        f"it is stuck with {wrong} wrong, and {_PATIENCE[-1]:,} epochs do not help. Some initial "
+        f"weights lead nowhere: try --seed {options.seed + 1}."
     )
 
 

@@ -29,6 +29,10 @@ class UnsupportedError(Error, TypeError):
     """A type, function or option is not supported, or would cut the graph."""
 
 
+class UnknownName(Error, AttributeError):
+    """A name from another library, for which this one has another spelling."""
+
+
 class GraphError(Error, RuntimeError):
     """A gradient was asked for where the graph cannot give one."""
 

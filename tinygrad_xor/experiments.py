@@ -4,10 +4,13 @@
 >>> run = experiments.xor().run(seed=0)
 >>> run.solved, run.classes.tolist(), run.losses.shape
 (True, [0, 1, 1, 0], (5000,))
+>>> [run.solved for run in experiments.xor().study(range(3))]
+[True, True, True]
 """
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +18,12 @@ import numpy as np
 
 from . import nn, optim
 from .autograd import Tensor, as_tensor, no_grad
-from .autograd.functions import sigmoid
-from .autograd.losses import binary_cross_entropy, mse_loss
-from .autograd.random import manual_seed, preserved_random_state
 from .compiler import compile
 from .errors import ArgumentError, whole_number
+from .functional.functions import sigmoid
+from .functional.losses import binary_cross_entropy, mse_loss
+from .functional.random import manual_seed, preserved_random_state
+from .training import NonFiniteLoss, fit
 
 INPUTS = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
 DIFFER = np.array([0, 1, 1, 0])  # each row's class, in both networks
@@ -111,6 +115,30 @@ class Experiment:
                 losses.append(steps.numpy().reshape(count, -1).sum(axis=1))
             with no_grad():
                 return Run(np.concatenate(losses), self.model(as_tensor(self.x)).numpy())
+
+    def _model_from(self, seed: int) -> nn.Module:
+        self.reset(seed)
+        return copy.deepcopy(self.model)
+
+    def study(self, seeds: Iterable[int], epochs: int | None = None) -> list[Run]:
+        """A `run` for each seed, all trained at once as an Ensemble."""
+        epochs = whole_number(self.epochs if epochs is None else epochs, "epochs")
+        own = copy.deepcopy(self)
+        ensemble = nn.Ensemble(map(own._model_from, seeds))
+        (group,), loss_fn = own.optimizer.param_groups, LOSSES[self.loss_name]
+        optimizer = type(own.optimizer)(**{**group, "params": ensemble.parameters()})
+        losses = np.full((epochs, len(ensemble)), np.nan)
+        try:
+            history = fit(
+                ensemble, loss_fn, optimizer, self.x, self.t, epochs, self.batch_size, False
+            )
+        except NonFiniteLoss as error:  # every one of them
+            history = error.history  # type: ignore[attr-defined]
+        losses[: history.epochs] = history.loss * (len(self.x) // self.batch_size)
+        with no_grad(), np.errstate(all="ignore"):
+            outputs = ensemble(self.x).numpy()
+        outputs[np.isnan(losses[-1])] = np.nan
+        return list(map(Run, losses.T, outputs))
 
 
 def _step(model: nn.Module, loss_name: str, optimizer: optim.Optimizer, x: Any, t: Any) -> Tensor:

@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from . import nn, optim
 from .autograd import Tensor, as_tensor
-from .autograd.functions import log_softmax
-from .autograd.losses import cross_entropy, mse_loss
-from .autograd.random import manual_seed, preserved_random_state
-from .autograd.state import load_state, snapshot
 from .errors import ArgumentError, ShapeError, UnsupportedError, whole_number
+from .functional.functions import log_softmax
+from .functional.losses import cross_entropy, mse_loss
+from .functional.random import manual_seed, preserved_random_state
+from .functional.state import load_state, snapshot
 from .training.data import predict
-from .training.loop import Run, check_not_negative
+from .training.loop import Training, check_not_negative
 from .training.steps import Steps
 
 _ACTIVATIONS = {
@@ -204,7 +204,7 @@ class _Network(BaseEstimator):
             with self._trainer(x, y, outputs) as trainer:
                 trainer.steps.optimizer.lr = self.learning_rate_init
                 trainer.penalty.assign(self.alpha / (2 * batch))
-                run = Run(trainer.steps, batch, bool(self.shuffle), validation=validation)
+                run = Training(trainer.steps, batch, bool(self.shuffle), validation=validation)
                 run.stop_early(self.n_iter_no_change + 1, self.tol)
                 self.history_ = run.train(self.max_iter)
                 self.module_ = trainer.steps.model.eval() if self.build else trainer.result()
@@ -234,7 +234,7 @@ class _Network(BaseEstimator):
         module, x = self.module_, Tensor(self._validated(X))
         if self._takes_floats:
             x = x.astype(as_tensor(module.parameters()[0]).dtype)
-        return predict(module, module, x).numpy().reshape(len(x), -1).astype(np.float64)
+        return predict(module, x).numpy().reshape(len(x), -1).astype(np.float64)
 
 
 class NeuralClassifier(ClassifierMixin, _Network):

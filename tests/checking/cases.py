@@ -158,7 +158,7 @@ def float32(r):
 def at_zero(r):
     row = r.choice([row for row in CONTINUOUS if row not in KINKS])
     inside = lambda domain: domain is None or domain[0] < 0  # noqa: E731
-    keep = row.name in ("inv", "solve", "log_abs_det")
+    keep = row.op.on_stacks  # zeros could make it singular, or flip the sign of a factor
     return around(
         row, *draw(row, r, lambda x, d: x * (noise(r, x) > 0) if inside(d) and not keep else x), r
     )

@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 import random
 import subprocess
@@ -162,7 +163,6 @@ CUTS = {
     ".numpy()": lambda x: tx.Tensor(np.sin(x.numpy())),
     ".data": lambda x: 1e-30 * x * x.data,
     "no_grad()": lambda x: x * tx.no_grad()(np.exp)(x),
-    "float()": lambda x: tx.leaky_relu(-x, x[0]),
 }
 
 
@@ -286,3 +286,43 @@ def test_help_works_without_hypothesis():
     code = "import sys; sys.modules['hypothesis'] = None; import tinygrad_xor as tx;"
     output = subprocess.check_output([sys.executable, "-c", code + "help(tx.testing)"])
     assert b"check_gradients" in output
+
+
+FLAT = {
+    "zero": (lambda x: x * 0.0, lambda g, out, x: g * (np.sin(x) ** 2 + np.cos(x) ** 2 - 1)),
+    "ratio": (lambda x: x / x, lambda g, out, x: g / x - g * x / x**2),
+    "sign": (np.sign, lambda g, out, x: g * (1 / abs(x) - x * x / abs(x) ** 3)),
+    "inverse": (np.linalg.inv, lambda g, out, x: -out.T @ g @ out.T),
+}
+
+
+@pytest.mark.parametrize("name", FLAT)
+def test_what_rounding_leaves_of_a_zero_slope_passes(name):
+    for seed in range(30):
+        x = np.random.default_rng(seed).normal(size=(3, 3))
+        x = np.tril(x) + 3 * np.eye(3) if name == "inverse" else x
+        assert check_gradients(tx.primitive(*FLAT[name]), x).entries == 9
+
+
+@pytest.mark.parametrize(
+    ("op", "x"),
+    [
+        (tx.primitive(np.floor, lambda g, out, x: 0 * g), 1e15),
+        (tx.primitive(lambda x: np.sin(np.float32(x)), lambda g, out, x: g * np.cos(x)), 1e8),
+    ],
+)
+def test_an_argument_too_large_to_show_an_ops_shape_is_no_false_alarm(op, x):
+    with contextlib.suppress(UndecidedError):
+        assert check_gradients(op, x).entries == 1
+
+
+def test_a_long_loop_is_sampled_and_a_longer_one_refused(monkeypatch):
+    def chain(x):
+        for _ in range(400):
+            x = np.sin(x)
+        return x
+
+    assert check_gradients(chain, [0.5, 1.0]).ops == 100
+    monkeypatch.setattr("tinygrad_xor.testing.runs.MAX_OPS", 399)
+    with pytest.raises(tx.Error, match="more than 399 ops"):
+        check_gradients(chain, [0.5, 1.0])

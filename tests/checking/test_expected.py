@@ -90,3 +90,58 @@ def test_a_formula_that_cannot_be_measured_passes_only_if_the_graph_agrees():
     assert check_gradients(lambda x: np.sin(x) + 1e13, 0.3, expected=np.cos).entries == 1
     with pytest.raises(UndecidedError):
         check_gradients(lambda x: np.sin(x) + 1e13, 0.3, expected=lambda x: np.cos(x) * 1.001)
+
+
+def batch_norm(x, gain=1.0, shift=0.0):
+    return gain * (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5) + shift
+
+
+@pytest.mark.parametrize(
+    ("fn", "args", "formula"),
+    [
+        (tx.softmax, [X], np.zeros_like),
+        (lambda x: tx.softmax(x).sum(), [X], np.zeros_like),
+        (lambda x: np.asarray(x) / np.asarray(x).sum(), [X + 9], np.zeros_like),
+        (batch_norm, [X], np.zeros_like),
+        (batch_norm, [X, B, B], lambda x, gain, shift: (0 * x, 0 * gain, 0 * shift + 4)),
+    ],
+)
+def test_zeros_never_pass_for_a_result_whose_sum_is_constant(fn, args, formula):
+    with pytest.raises(UndecidedError, match="Weight the result"):
+        check_gradients(fn, *args, expected=formula)
+
+
+@pytest.mark.parametrize("formula", [None, np.zeros_like, lambda _: dw(W, B)])
+def test_a_function_that_ignores_its_argument_is_undecided(formula):
+    with pytest.raises(UndecidedError, match="variable from outside"):
+        check_gradients(lambda _: loss(W, B), W, expected=formula)
+
+
+def test_a_true_zero_still_passes_and_an_unused_argument_is_named():
+    assert check_gradients(lambda x: x**2, 0.0, expected=lambda x: 2 * x).entries == 1
+    assert check_gradients(tx.relu, [-3.0, -2.0], expected=lambda x: x > 0).entries == 2
+    assert "not depend on argument 1 (_)" in str(check_gradients(lambda w, _: loss(w, B), W, B))
+
+
+def test_the_verdict_names_what_was_skipped():
+    report = check_gradients(loss, W, B, expected=lambda *a: (None, db(*a)))
+    assert report.skipped == ("argument 0 (w)",) and "argument 0 (w): skipped" in str(report)
+
+
+def test_a_small_gap_is_measured_and_put_down_to_an_epsilon():
+    t, messages = np.eye(5)[0], []
+    for seed in range(20):
+        try:
+            check_gradients(
+                lambda z: -np.log(tx.softmax(z)[0] + 1e-8),
+                2 * np.random.default_rng(seed).normal(size=5),
+                expected=lambda z: tx.softmax(z) - t,
+            )
+        except GradientError as error:
+            messages.append(str(error))
+    assert messages and not any(" 1 times" in message for message in messages)
+    assert all("the gap is only" in message and "epsilon" in message for message in messages)
+
+
+def test_a_slope_that_is_zero_at_this_point_alone_is_checked():
+    assert check_gradients(lambda a, b: a * b, 2.0, 0.0, expected=lambda a, b: (b, a))

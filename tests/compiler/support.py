@@ -5,10 +5,10 @@ import platform
 import numpy as np
 
 import tinygrad_xor as tx
-from tinygrad_xor.autograd.trees import flatten
 from tinygrad_xor.compiler import Compiled
 from tinygrad_xor.compiler.native.backend import NativeBackend
 from tinygrad_xor.compiler.native.target import Target, host
+from tinygrad_xor.trees import flatten
 
 TARGETS = {"host": host()}
 if platform.machine() in ("x86_64", "AMD64"):
@@ -51,8 +51,8 @@ class Fenced(NativeBackend):
     def _gaps(self):
         is_gap = np.ones(self.plan.scratch_size, bool)
         for view in (view for kernel in self.plan.kernels for view in kernel.writes):
-            if view.buffer.array is None:
-                is_gap[view.buffer.offset : view.buffer.offset + view.buffer.nbytes] = False
+            if (root := view.buffer.root).array is None:
+                is_gap[root.offset : root.offset + root.nbytes] = False
         return is_gap
 
 
@@ -65,15 +65,19 @@ def compile_for(fn, way):
 WAYS = ["numpy", *TARGETS]
 
 
+def numbers(x):
+    return x.numpy() if isinstance(x, tx.Tensor) else np.asarray(x)
+
+
 def assert_same(actual, expected, ulps=200):
     """Equal structures, shapes and dtypes; NaNs in the same places; floats equal up to rounding."""
     (actual, layout), (expected, wanted) = flatten(actual), flatten(expected)
     assert layout == wanted
     for got, want in zip(actual, expected, strict=True):
-        if not isinstance(want, tx.Tensor):
+        if not isinstance(want, tx.Tensor | np.ndarray):
             assert got == want
             continue
-        got, want = got.numpy(), want.numpy()
+        got, want = numbers(got), numbers(want)
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if want.dtype.kind != "f":
             np.testing.assert_array_equal(got, want)

@@ -174,7 +174,7 @@ def test_state_behind_a_primitive():
     compiled = tx.compile(tx.value_and_grad(op))
     compiled(ONE)
     box[0] = 3.0
-    assert [result.item() for result in compiled(ONE)] == [3, 3]
+    assert [float(np.sum(result)) for result in compiled(ONE)] == [3, 3]
 
 
 def test_plain_arguments_count_by_type_and_value():
@@ -204,7 +204,7 @@ def test_a_value_that_keeps_changing_is_named_and_the_cache_is_bounded():
     compiled = compile(lambda x: x * settings.own)
     with pytest.warns(RuntimeWarning, match="settings.own keeps changing"):
         for settings.own in range(3 * MAX_VARIANTS):
-            assert compiled(ONE).item() == settings.own
+            assert {compiled(ONE).item() for _ in range(300)} == {settings.own}  # which pays
     assert len(compiled._variants) == MAX_VARIANTS
 
 
@@ -277,10 +277,7 @@ def test_a_refusal_changes_no_tensor():
     assert (w.tolist(), w.grad) == ([1], None)
 
 
-def test_values_and_changed_arguments_are_refused():
-    v = tx.Value(1.0)
-    with pytest.raises(tx.CompileError, match=r"v\.grad"):
-        compile(lambda: (v * v).backward())()
+def test_changed_arguments_are_refused():
     with pytest.raises(tx.CompileError, match="that it was given"):
         compile(lambda log, x: log.append(x))([], ONE)
 

@@ -5,8 +5,10 @@ eager side also runs with every rounding disturbed, and an entry may be off by a
 moves it. For a long run: pytest tests/compiler --hypothesis-profile=long
 """
 
+import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,23 +16,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinygrad_xor as tx
-from tests.compiler.support import WAYS, compile_for
+from tests.compiler.support import WAYS, assert_same, compile_for
 from tests.op_table import ROWS
 from tinygrad_xor.autograd.mode import Watcher, using
-from tinygrad_xor.autograd.trees import flatten
+from tinygrad_xor.trees import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 # Their operands must stay as drawn, to be valid.
-OWN_OPERANDS = {"solve", "inv", "log_abs_det", "det_sign", "sigmoid_cross_entropy"}
+SOLVERS = {name for name, row in ROWS.items() if row.op.on_stacks} - {"windows"}
+OWN_OPERANDS = SOLVERS | {"sigmoid_cross_entropy", "label_cross_entropy", "searchsorted"}
 EXACT = {
     "identity", "detach", "negative", "absolute", "sign", "floor", "ceil", "rint", "relu", "where",
     "max", "min", "maximum", "minimum", "reshape", "transpose", "broadcast_to", "concatenate",
     "windows", "getitem", "setitem", "one_hot", "uniform",
 }  # fmt: skip
-LEFT_TO_NUMPY = {
-    "solve", "inv", "log_abs_det", "det_sign", "cumsum", "argsort", "setitem", "floor_divide",
-    "remainder", "right_shift",
+LEFT_TO_NUMPY = SOLVERS | {name for name, row in ROWS.items() if row.op.in_scipy} | {
+    "cumsum", "argsort", "searchsorted", "setitem", "floor_divide", "remainder", "right_shift",
+    "label_cross_entropy",
 }  # fmt: skip
 
 
@@ -44,10 +47,9 @@ class Disturber(Watcher):
         if x.dtype.kind == "f" and op.name not in EXACT:
             is_single = any(getattr(operand, "dtype", None) == np.float32 for operand in operands)
             info = np.finfo(np.float32 if is_single else x.dtype)
-            x = np.where(
-                abs(x) < info.tiny, 0, x * (1 + info.eps * self.rng.integers(-3, 4, x.shape))
-            )
-            result._value = x.astype(result.dtype)
+            x = x * (1 + info.eps * self.rng.integers(-3, 4, x.shape))
+            x += self.rng.integers(-1, 2, x.shape) * np.where(x == 0, 0, info.smallest_subnormal)
+            result._value = np.asarray(x, result.dtype)
             result.saved = (result._value, *result.saved[1:]) if result.saved else ()
         return result
 
@@ -91,18 +93,19 @@ def random_function(r, dtype):
 
 def random_step(seed, dtype, shape):
     """Forward, backward and an update of state, with every intermediate value returned."""
-    forward = random_function(random.Random(seed), dtype)
+    forward, knobs = random_function(random.Random(seed), dtype), SimpleNamespace(gain=1.0)
     w = tx.nn.Parameter(np.random.default_rng(seed).normal(size=shape), dtype=dtype)
 
     def step(x):
         w.grad = None
-        values = forward(w, x)
+        values = forward(w, x * knobs.gain)
+        values.append(np.sqrt(values[-1] * values[-1] - np.square(values[-1])).detach())
         sum(value.sum() * (i + 1) for i, value in enumerate(values)).backward()
         with tx.no_grad():
             w.assign(w - np.where(abs(w.grad) < 10, w.grad, 0) / 64)
         return [value.detach() for value in values], w.grad
 
-    return step, w
+    return step, w, knobs
 
 
 def assert_within_rounding(got, want, disturbed):
@@ -125,16 +128,18 @@ def assert_within_rounding(got, want, disturbed):
     st.lists(st.sampled_from([1, 2, 3, 7, 16, 19]), max_size=3).map(tuple),
     st.sampled_from(WAYS),
     st.booleans(),
+    st.booleans(),
 )
-def test_random_programs(seed, dtype, shape, way, has_extremes):
-    (step, w), (twin, twin_w) = random_step(seed, dtype, shape), random_step(seed, dtype, shape)
-    compiled, rng = compile_for(twin, way), np.random.default_rng(seed)
+def test_random_programs(seed, dtype, shape, way, has_extremes, changes):
+    (step, w, knobs), (twin, twin_w, twin_knobs) = (random_step(seed, dtype, shape) for _ in "ab")
+    compiled, rng, info = compile_for(twin, way), np.random.default_rng(seed), np.finfo(dtype)
+    extremes = [np.nan, np.inf, -np.inf, 0, info.max, info.tiny, -info.tiny / 9, np.log(info.tiny)]
     for call in range(3):
         x = rng.normal(size=(*shape[::-1], 2)).astype(dtype)[..., 0].T  # strided
         if has_extremes and call:
-            np.copyto(
-                x, rng.choice([np.nan, np.inf, -np.inf, 0], shape), where=rng.random(shape) < 0.2
-            )
+            np.copyto(x, rng.choice(extremes, shape), where=rng.random(shape) < 0.2)
+            np.copyto(x, twin_w.numpy(), where=rng.random(shape) < 0.2)  # so that terms cancel
+        knobs.gain = twin_knobs.gain = 0.5 if changes and call == 2 else 1.0
         start, runs = twin_w.numpy(), []
         for watcher in (*map(Disturber, range(6)), None):
             w.data = start
@@ -142,7 +147,31 @@ def test_random_programs(seed, dtype, shape, way, has_extremes):
                 runs.append(flatten([step(tx.Tensor(x)), w.detach()])[0])
         for got, *disturbed, want in zip(flatten([compiled(x), twin_w])[0], *runs, strict=True):
             assert_within_rounding(got, want, disturbed)
-    assert compiled.traces == 1
+    assert compiled.traces == 1 + changes
+
+
+ARITHMETIC = [
+    np.add, np.subtract, np.multiply, np.divide, np.maximum, lambda a, b: np.sqrt(a - b),
+    lambda a, b: a * a - b * b, lambda a, b: np.where(a > b, a, -b),
+]  # fmt: skip
+
+
+@settings(max_examples=2 * settings().max_examples)
+@given(st.randoms(), st.sampled_from([np.float32, np.float64]), st.sampled_from(WAYS))
+def test_random_arithmetic_and_its_gradient_give_eagers_very_numbers(r, dtype, way):
+    """No tolerance here, so a cancellation or a subnormal that went astray would show."""
+    plan = [(r.choice(ARITHMETIC), r.randrange(n), r.randrange(n)) for n in range(2, 10)]
+
+    def fn(*values):
+        for op, i, j in plan:
+            values += (op(values[i], values[j]),)
+        return values[-1].sum(), values
+
+    info = np.finfo(dtype)
+    sizes = [0, 0.1, 3, info.tiny, info.tiny / 7, info.tiny**0.5 / 3, info.max, info.max**0.5]
+    args = np.array(list(itertools.product(sizes, sizes)), dtype).T
+    gradients = tx.grad(fn, (0, 1), has_aux=True)
+    assert_same(compile_for(gradients, way)(*args), gradients(*map(tx.Tensor, args)), ulps=0)
 
 
 @pytest.mark.parametrize("name", sorted(ROWS))

@@ -1,9 +1,11 @@
 """Ctrl-C, threads, forks, memory, and programs of great size."""
 
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -11,11 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.optimize
 
 import tinygrad_xor as tx
-from tinygrad_xor.autograd.mode import using
+from tinygrad_xor.autograd.mode import DEFAULT, current, using
 from tinygrad_xor.compiler import native
+from tinygrad_xor.compiler.arguments import split
+from tinygrad_xor.compiler.native.target import MachineCode
 from tinygrad_xor.compiler.trace import Trace
+from tinygrad_xor.places import is_ours
 
 
 @pytest.mark.parametrize("backend", ["native", "numpy"])
@@ -105,11 +111,14 @@ def test_a_long_program_runs_natively_and_a_longer_one_in_numpy(monkeypatch):
             x = x * 0.5 + 1
         return x
 
-    for limit, where in ((native.MAX_OPS, "native code"), (1000, "run in NumPy")):
-        monkeypatch.setattr(native, "MAX_OPS", limit)
-        compiled = tx.compile(chain)
+    compiled = tx.compile(chain)
+    assert compiled(np.zeros(3)).tolist() == [2, 2, 2]
+    assert "native code" in compiled.report()
+    monkeypatch.setattr(native, "MAX_OPS", 1000)
+    compiled = tx.compile(chain)
+    with pytest.warns(RuntimeWarning, match="1,200 ops.*tx.scan"):
         assert compiled(np.zeros(3)).tolist() == [2, 2, 2]
-        assert where in compiled.report()
+    assert "run in NumPy" in compiled.report()
 
 
 def test_the_report_and_the_source_say_what_runs():
@@ -137,3 +146,78 @@ def test_a_trace_keeps_what_another_thread_writes_meanwhile():
     trace.run(lambda: None)  # which puts back what the trace itself changed
     assert w.item() == 5
     assert program.evaluate([2.0, 7.0], np.asarray) == [21]
+
+
+@pytest.mark.parametrize("stride", [0, 1, 2])
+def test_ctrl_c_at_any_moment_of_a_first_call_does_no_harm(stride):
+    """The signal is raised before every so many lines of ours, through the whole first call."""
+    w, x = tx.nn.Parameter([1.0, 2.0]), np.ones(2)
+
+    def step(x):
+        w.grad = None
+        (w * x).sum().backward()
+        with tx.no_grad():
+            w.assign(w - w.grad)
+
+    def first_call(moment):
+        lines = itertools.count()
+
+        def press(frame, event, arg):
+            if event == "line" and next(lines) == moment:
+                signal.raise_signal(signal.SIGINT)
+            return press if is_ours(frame.f_code.co_filename) else None
+
+        compiled = tx.compile(step, backend="numpy")
+        sys.settrace(press)
+        try:
+            compiled._trace(*split((x,), {}))
+        finally:
+            sys.settrace(None)
+        return next(lines)
+
+    first_call(-1)
+    for moment in range(stride * 23, first_call(-1), 71):
+        with pytest.raises(KeyboardInterrupt):
+            first_call(moment)
+        assert current() is DEFAULT and gc.isenabled() and sys.getprofile() is None
+        assert (w.tolist(), w.grad) == ([1, 2], None) and (w * 2).requires_grad
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals another thread")
+def test_ctrl_c_does_not_wait_for_llvm(monkeypatch):
+    released = threading.Event()
+
+    def slow(*args):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+
+    monkeypatch.setattr(MachineCode, "_compile", slow)
+    model = tx.nn.Linear(7, 13)
+    before, optimizer = model.weight.tolist(), tx.optim.SGD(model.parameters())
+    with pytest.raises(KeyboardInterrupt) as caught:
+        tx.fit(model, tx.l1_loss, optimizer, np.ones((3, 7)), np.ones((3, 13)))
+    released.set()
+    assert caught.value.step == 0 and model.weight.tolist() == before
+
+
+def test_a_function_whose_shapes_keep_changing_stops_compiling():
+    compiled = tx.compile(tx.value_and_grad(lambda x: (x**2).sum()))
+    with pytest.warns(RuntimeWarning, match="shape.*keeps changing") as said:
+        for n in (*range(1, 30), 1):
+            value, gradient = compiled(np.ones(n))
+            assert (type(value), value, gradient.tolist()) == (float, n, [2] * n)
+            assert type(gradient) is np.ndarray
+    assert (len(said), compiled.traces) == (1, 8)
+    assert compiled.scan(np.ones((2, 40)))[0].tolist() == [40, 40]
+    assert "stopped compiling" in compiled.report()
+
+
+def test_a_compiled_gradient_serves_scipy():
+    def rosenbrock(x):
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    both = tx.compile(tx.value_and_grad(rosenbrock))
+    found = scipy.optimize.minimize(both, np.zeros(5), jac=True, method="L-BFGS-B")
+    np.testing.assert_allclose(found.x, 1, atol=1e-4)
+    assert isinstance(both(tx.Tensor(found.x))[1], tx.Tensor)

@@ -7,7 +7,7 @@ import pytest
 
 import tinygrad_xor as tx
 from tests.derivation.helpers import assert_source_matches, lines, load, parameter
-from tinygrad_xor.derivation.names import Names
+from tinygrad_xor.inspection.names import Names
 
 LABELS = [
     "p(y|x) > {0}", r"\nabla", "<b>w</b>", "a&amp;b", "a:b", 'say "x"', "it's", "a\nb\x07",
@@ -204,4 +204,4 @@ def test_integer_data_is_named_as_float_data_is():
     x, t = [[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]
     model = tx.nn.MLP([2, 4, 1], tx.nn.Tanh, output=tx.nn.Sigmoid)
     text = str(tx.explain(tx.binary_cross_entropy(model(x), t)))
-    assert "= (h2 - t) / 4" in text and "= δ_u1ᵀ x" in text
+    assert "= (h2 - t) / N" in text and "= δ_u1ᵀ x" in text

@@ -8,7 +8,7 @@ import pytest
 from tests.derivation.helpers import assert_source_matches
 from tests.op_table import ROWS
 
-UNSEEN = {"require", "expect_finite", "uniform", "setitem"}  # they leave no step in a graph
+UNSEEN = {"require", "expect_finite", "uniform"}  # they leave no step in a graph
 IN_CONTEXT = {"detach", "sigmoid_cross_entropy"}  # the random programs have them, in their place
 NAMES = sorted(set(ROWS) - UNSEEN - IN_CONTEXT)
 
@@ -18,7 +18,7 @@ def test_op(name):
     row, r = ROWS[name], random.Random(name)
     for dtype in [np.float64] * 3 + [np.float32]:
         operands, settings = row.draw(r, dtype)
-        if name in ("getitem", "scatter_add") and any(x.dtype == bool for x in operands):
+        if name in ("getitem", "scatter_add", "setitem") and any(x.dtype == bool for x in operands):
             continue
         out = np.asarray(row.op(*operands, **settings))
         weights = np.ones_like(out, dtype)

@@ -4,35 +4,51 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
-from tinygrad_xor.derivation import algebra, rewrites
+from tinygrad_xor.derivation import algebra, by_hand, rewrites
 from tinygrad_xor.derivation.formulas import DEFINITIONS, spell_out
 from tinygrad_xor.derivation.terms import apply, filled, fit, leaf, make, trace
-from tinygrad_xor.ops import arithmetic, losses, reductions, shapes
+from tinygrad_xor.ops import arithmetic, indexing, losses, reductions, shapes
 
 A, B, V = (3, 4), (4, 2), (3,)
 EXAMPLES = {
-    rewrites.spot_sigmoid: [
+    by_hand.spot_sigmoid: [
         (lambda u: 1 / (1 + np.exp(-u)), A),
         (lambda u: (np.exp(u) + 1) ** -1, A),
         (lambda u: np.exp(u) / (1 + np.exp(u)), A),
         (lambda x, w: 1 / (1 + np.exp(-x @ w)), A, B),
         (lambda x, k: 1 / (1 + np.exp(-k * x)), A, A),
     ],
-    rewrites.spot_tanh: [
+    by_hand.spot_tanh: [
         (lambda u: (np.exp(2 * u) - 1) / (1 + np.exp(2 * u)), A),
         (lambda u: (np.exp(u) - np.exp(-u)) / (np.exp(u) + np.exp(-u)), A),
     ],
-    rewrites.spot_softmax: [
+    by_hand.spot_softmax: [
         (lambda u: np.exp(u) / np.exp(u).sum(0), A),
         (lambda u: np.exp(u) / np.exp(u).sum(1)[:, None], A),
     ],
-    rewrites.drop_shift: [(lambda u, c: tx.softmax(u - c), A, (3, 1))],
+    by_hand.spot_log_softmax: [
+        (lambda u: u - np.log(np.exp(u).sum(0)), A),
+        (lambda u: u - np.log(np.exp(u).sum(1))[:, None], A),
+    ],
+    by_hand.drop_shift: [
+        (lambda u, c: tx.softmax(u - c), A, (3, 1)),
+        (lambda u, c: tx.log_softmax(u - c), A, (3, 1)),
+    ],
     rewrites.drop_reshape: [(lambda a: a.reshape(12).reshape(2, 6), A), (lambda v: v[None], V)],
     rewrites.pull_out_numbers: [
         (lambda a: (-a / 3).sum(1), A),
         (lambda a, b: (2 * a) @ (b * 0.7), A, B),
     ],
     rewrites.sum_rows: [(lambda a: (tx.one_hot(a.argmax(1), 4) / 3).sum(1), A)],
+    rewrites.join_sums: [
+        (lambda a: a.sum(0).sum(1, keepdims=False), (2, *A)),
+        (lambda a: a.sum(1, keepdims=True).sum(0, keepdims=True), A),
+        (lambda a: a.sum(1)[:, None], A),
+        (lambda a: a.sum(0).reshape(3), (2, 3, 1, 1)),
+    ],
+    rewrites.unscatter: [
+        (lambda v: indexing.scatter_add(v, key=(slice(None), None), shape=V), (3, 1))
+    ],
     rewrites.pick_entry: [(lambda v: v[-2:-1].reshape(()), V)],
     rewrites.undo_log_softmax: [(lambda u: np.exp(tx.log_softmax(u, 0)), A)],
     rewrites.push_transpose: [
@@ -50,7 +66,7 @@ EXAMPLES = {
     ],
     rewrites.push_slice: [(lambda a, v: (a.T @ v)[1:4], A, V), (lambda a, b: (a @ b)[::-2], A, B)],
     rewrites.drop_unit_matrix: [(lambda a: a @ np.full((1, 1), 3.0), (4, 1))],
-    rewrites.drop_zero: [(lambda a: sum([a]), A)],
+    by_hand.drop_zero: [(lambda a: sum([a]), A)],
     rewrites.keep_batch_axes: [(lambda x, b: (x.reshape(6, 4) @ b).reshape(2, 3, 2), (2, *A), B)],
     algebra.gather: [
         (lambda g, x: g * x + x * g - 0.3 * x, A, A),
@@ -86,7 +102,7 @@ def assert_equal(new, old):
 
 
 def test_every_identity_has_examples():
-    assert {*rewrites.FORWARD, *rewrites.BACKWARD} == {*EXAMPLES, rewrites.fold_numbers}
+    assert {*by_hand.FORWARD, *rewrites.BACKWARD} == {*EXAMPLES, rewrites.fold_numbers}
 
 
 @pytest.mark.parametrize("identity", EXAMPLES, ids=lambda identity: identity.__name__)
@@ -112,15 +128,13 @@ def test_numbers_fold():
 @pytest.mark.parametrize("example", NEAR_MISSES)
 def test_near_misses_keep_their_value(example):
     old = term_of(*example)
-    assert_equal(rewrites.rewrite(old, rewrites.FORWARD + rewrites.BACKWARD), old)
+    assert_equal(rewrites.rewrite(old, by_hand.FORWARD + rewrites.BACKWARD), old)
 
 
 def test_textbook_definitions_equal_their_ops():
     examples = [
         (tx.linear, A, (2, 4), (2,)),
         (tx.linear, (4,), (2, 4)),
-        (lambda a: a.mean(1), A),
-        (lambda a: reductions.spread(a, axis=(0,), eps=0.1), A),
         (losses.squared_error, A, A),
         (lambda u, t: losses.binary_cross_entropy(tx.sigmoid(u), t), A, A),
         (lambda u, t: losses.sigmoid_cross_entropy(tx.sigmoid(u), t, u), A, A),

@@ -78,7 +78,7 @@ def test_cancellation_sees_through_names_and_weights():
     y = tx.sigmoid(u)
     rest, log_y = 1 - y, np.log(y)
     L = -(w * (t * log_y + (1 - t) * np.log(rest))).mean()
-    assert lines(L, names=locals())[-1] == "∂L/∂u = w ⊙ (y - t) / 3"
+    assert lines(L, names=locals())[-1] == "∂L/∂u = w ⊙ (y - t) / N"
 
 
 @pytest.mark.parametrize("shape", [(2,), (2, 1)])
@@ -126,14 +126,14 @@ SOFTMAXES = [tx.softmax, lambda u: np.exp(u) / np.exp(u).sum(), shifted_softmax]
 @pytest.mark.parametrize("softmax", SOFTMAXES)
 def test_softmax(softmax):
     p = softmax(parameter("u", 3)).named("p")
-    assert lines(p)[-1] == "∂L/∂u = p ⊙ (g - Σ g ⊙ p)"
+    assert lines(p)[-1] == "∂L/∂u = p ⊙ (g - Σ(g ⊙ p))"
     t = tx.Tensor([0.25, 0, 0.75], label="t")
-    assert lines(-(t * np.log(p)).sum())[-3:] == ["∂L/∂u = p - t", "Since in this data", "Σ t = 1"]
+    assert lines(-(t * np.log(p)).sum())[-3:] == ["∂L/∂u = p - t", "Since in this data", "Σ(t) = 1"]
 
 
 def test_rows_that_do_not_sum_to_one_are_not_taken_to():
     u, t = parameter("u", 3), tx.Tensor([0.5, 0, 0.75], label="t")
-    assert lines(tx.cross_entropy(u, t))[-1] == "∂L/∂u = p ⊙ Σ t - t"
+    assert lines(tx.cross_entropy(u, t))[-1] == "∂L/∂u = p ⊙ Σ(t) - t"
 
 
 @pytest.mark.parametrize("tanh", [np.tanh, lambda u: (np.exp(2 * u) - 1) / (np.exp(2 * u) + 1)])
@@ -151,13 +151,13 @@ def test_values(tanh):
 def test_layers_and_class_labels():
     model = tx.nn.MLP([3, 4, 2])
     assert lines(tx.cross_entropy(model(INPUTS), [0, 1, 1, 0]))[-7:] == [
-        "δ_u2 = ∂L/∂u2 = (p - t) / 4",
+        "δ_u2 = ∂L/∂u2 = (p - t) / N",
         "δ_u1 = ∂L/∂u1 = (δ_u2 · 2.weight) ⊙ (u1 > 0)",
         "Gradients",
         "∂L/∂0.weight = δ_u1ᵀ x",
-        "∂L/∂0.bias = Σ₀ δ_u1",
+        "∂L/∂0.bias = Σ₀(δ_u1)",
         "∂L/∂2.weight = δ_u2ᵀ h1",
-        "∂L/∂2.bias = Σ₀ δ_u2",
+        "∂L/∂2.bias = Σ₀(δ_u2)",
     ]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
+from tests.diagnosis.false_alarms import diagnoses
 from tests.diagnosis.networks import HEALTHY, Scalar, T, X, Xor, moons, train
 from tinygrad_xor import nn
 
@@ -23,11 +24,7 @@ def fitting(model, scale=1):
 
 @pytest.mark.parametrize("build", HEALTHY)
 def test_silent_on_healthy_networks(build):
-    model, loss = build()
-    optimizer = tx.optim.Adam(model.parameters(), 0.02)
-    for steps in (0, 20, 80):
-        train(optimizer, loss, steps)
-        assert str(tx.diagnose(loss(), model, optimizer)) == "No problems found."
+    assert {*map(str, diagnoses(build))} == {"No problems found."}
 
 
 def test_saturation_is_no_fault_once_the_task_is_learnt():

@@ -5,6 +5,7 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tinygrad_xor as tx
 from tinygrad_xor.ops import OPS
@@ -166,6 +167,7 @@ def test_slopes_are_accurate_wherever_they_fit(function, dtype):
 @pytest.mark.parametrize("op", [op for op in OPS.values() if op.elementwise and op.rules], ids=repr)
 def test_an_entry_that_receives_no_gradient_passes_none_on(op):
     settings = {"leaky_relu": {"slope": 0.1}, "huber": {"delta": 1.0}, "astype": {"dtype": float}}
+    settings |= {"iv": {"n": 1.0}, "jv": {"n": 1.0}, "zeta": {"s": 2.0}}
     hard = np.array([0, 1, -1, 1e308, -1e308, inf, -inf, nan])
     leaves = [tx.nn.Parameter(x) for x in np.meshgrid(*[hard] * len(op.rules))]
     with np.errstate(all="ignore"):
@@ -187,7 +189,7 @@ def test_an_entry_that_receives_no_gradient_passes_none_on(op):
 @pytest.mark.parametrize("bad", [inf, -inf, nan])
 def test_a_row_that_receives_no_gradient_passes_none_on(fn, bad):
     def gradient(second_row):
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), tx.no_grad():
             return tx.grad(lambda x: fn(x, axis=1)[0].sum())(np.array([[1, 2, 4.0], second_row]))
 
     np.testing.assert_allclose(gradient([bad, 1, bad]), gradient([3, 1, 2]), atol=1e-14)
@@ -241,3 +243,16 @@ def test_half_precision_can_average_many_entries():
     x = tx.nn.Parameter(np.tile(np.float16([1, 3]), 40_000))
     assert [f(x).item() for f in (np.mean, np.var, np.std)] == [2, 1, 1]
     assert x.mean().dtype == np.float16
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_erf_keeps_its_digits_everywhere(dtype):
+    sizes = np.concatenate([np.geomspace(1e-30, 30, 500), np.linspace(0, 3, 500), [inf, nan]])
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    ours = scipy.special.erf(tx.Tensor(x)).numpy()
+    np.testing.assert_allclose(ours, scipy.special.erf(x), rtol=50 * np.finfo(dtype).eps)
+
+
+def test_silu_at_the_ends():
+    value, pull_back = tx.vjp(tx.silu, np.array([-inf, inf]))
+    assert (value.tolist(), pull_back(np.ones(2))[0].tolist()) == ([0, inf], [0, 1])

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
-from tinygrad_xor.autograd.backward import ancestors, gradients
+from tinygrad_xor.autograd.node import ancestors
+from tinygrad_xor.inspection.gradients import gradients
 
 scalars = pytest.mark.parametrize("leaf", [tx.Value, tx.nn.Parameter])
 
@@ -89,8 +90,8 @@ def test_memory_stays_flat_over_eager_steps(no_collector):
             correct, total = correct + (scores.argmax(1) == labels).sum(), total + loss.detach()
         return sum(isinstance(x, tx.Tensor) for x in gc.get_objects())
 
-    alive = train(20)
-    assert train(100) <= alive
+    alive = train(150)
+    assert train(450) <= alive
 
 
 @scalars

@@ -59,7 +59,7 @@ def test_functions_keep_float32(fn):
 
 def test_a_tensor_reads_as_numbers():
     t = tx.nn.Parameter([2.5])
-    assert (t.item(), float(t), int(t), bool(t), f"{t:.2f}") == (2.5, 2.5, 2, True, "2.50")
+    assert (t.item(), float(t.detach()), int(t), bool(t), f"{t:.2f}") == (2.5, 2.5, 2, True, "2.50")
     assert t.detach() == pytest.approx([2.5])
     assert "abc"[tx.Tensor(1)] == "b"
     assert t.requires_grad_(False).is_leaf and np.asarray(t).tolist() == [2.5]
@@ -91,20 +91,19 @@ REFUSALS = [
     (lambda w: tx.Value(1) + "1", "real numbers"),
     (lambda w: w + None, "None"),
     # The graph is never cut silently
-    (lambda w: np.fft.fft(w), "np.fft.fft cannot be differentiated"),
+    (lambda w: np.fft.fft(w), "np.fft.fft gives complex numbers"),
+    (lambda w: np.unique(w), "np.unique cannot be differentiated"),
     (lambda w: np.cbrt(w), "np.cbrt cannot be differentiated"),
     (lambda w: np.add.reduce(w), r"np.add.reduce is not supported"),
     (lambda w: np.exp(w, dtype=float), "with dtype="),
     (lambda w: np.asarray(w), "cut the graph"),
     (lambda w: np.array([w[0], w[1]]), "np.stack"),
-    (lambda w: tx.Tensor([w, w]), "np.stack"),
-    (lambda w: tx.Tensor([tx.Value(1)]), "np.stack"),
+    (lambda w: tx.nn.BatchNorm1d(1).register_buffer("b", [w, w]), "cut the graph"),
     (lambda w: np.ones(3).dot(w), r"np.dot\(a, t\)"),
     (lambda w: add_in_place(np.ones(3), w), r"a = a \+ t"),
     (lambda w: tx.grad(math.sin)(1.0), "np.sin for math.sin"),
-    (lambda w: set_item(zeros(3), 0, w[0]), "np.where"),
-    (lambda w: set_item(zeros(3), slice(2), [w[0], w[1]]), "np.where"),
-    (lambda w: zeros(2).assign([w[0], tx.Value(1)]), "np.where"),
+    (lambda w: set_item(w, 0, w[1]), "no_grad"),
+    (lambda w: zeros(2).assign([w[0], tx.Value(1)]), "copy"),
     (lambda w: set_item(w, 0, 1), "no_grad"),
     (lambda w: set_item(zeros(2, 2)[0], 0, 1), r"t\[i, j\]"),
     (lambda w: set_item(w[:2].data, 0, 1), "cut from another"),

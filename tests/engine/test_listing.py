@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import tinygrad_xor as tx
-from tinygrad_xor.autograd.numpy_api import FUNCTIONS, public_name
+from tinygrad_xor.numpy_api import FUNCTIONS, public_name
+from tinygrad_xor.numpy_api.table import SCIPY
 from tinygrad_xor.ops import Op
 
 PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"
@@ -17,13 +18,15 @@ FAMILIES = {
     "reducing": "Reductions and scans",
     "arranging": "Arranging",
     "selecting": "Selecting",
-    "products": "Products and linear algebra",
+    "products": "Products",
+    "linalg": "Linear algebra",
+    "sampled": "Sampled curves",
 }
 
 
 def family(ours):
     if isinstance(ours, Op):  # an op, standing for its own ufunc
-        return "entrywise" if ours.elementwise else "products"
+        return "entrywise" if ours.elementwise else "linalg" if ours.on_stacks else "products"
     return ours.__module__.rpartition(".")[2]
 
 
@@ -31,7 +34,8 @@ def listing():
     groups = {title: [] for title in FAMILIES.values()}
     for function, ours in FUNCTIONS.items():
         groups[FAMILIES[family(ours)]].append(public_name(function).removeprefix("np."))
-    shared = set(dir(tx.Tensor)) & set(dir(np.ndarray))
+    groups["From `scipy.special`"] = ["digamma", *SCIPY]
+    shared = {n for n in dir(np.ndarray) if hasattr(tx.Tensor(np.eye(2)), n)}
     groups["Methods and attributes"] = [name for name in shared if not name.startswith("_")]
     items = [f"- **{title}:** `{'`, `'.join(sorted(names))}`" for title, names in groups.items()]
     return "".join(textwrap.fill(item, 100, subsequent_indent="  ") + "\n" for item in items)

@@ -14,9 +14,9 @@ from hypothesis.extra import numpy as hnp
 import tinygrad_xor as tx
 from tests.engine.numpy_table import BINARY, CONSTANTS, EXTRA_METHODS, ROWS, SHAPES, variables
 from tinygrad_xor.autograd import as_tensor
-from tinygrad_xor.autograd.numpy_api import FUNCTIONS, public_name
-from tinygrad_xor.autograd.places import is_ours
-from tinygrad_xor.autograd.trees import flatten
+from tinygrad_xor.numpy_api import FUNCTIONS, public_name
+from tinygrad_xor.places import is_ours
+from tinygrad_xor.trees import flatten
 
 rows = pytest.mark.parametrize("row", ROWS)
 as_values = np.vectorize(tx.Value, [object])
@@ -83,10 +83,14 @@ def test_every_method_has_a_row():
     with_own_tests = {
         *("assign", "backward", "data", "detach", "grad", "is_leaf", "item", "named", "numpy"),
         *("requires_grad", "requires_grad_", "retain_grad", "tolist"),
-        *("inputs", "label", "op", "order", "saved", "scope", "settings"),
+        *("inputs", "label", "logits", "op", "order", "saved", "scope", "settings"),
     }
     in_rows = set(re.findall(r"(?<!np)\.(\w+)", " ".join(ROWS)))
-    methods = {name for name in dir(tx.Tensor) if not name.startswith("_")}
+    methods = {
+        name
+        for name in dir(tx.Tensor)
+        if not name.startswith("_") and hasattr(tx.Tensor(np.eye(2)), name)
+    }
     assert methods - in_rows - set(EXTRA_METHODS) == with_own_tests
 
 
@@ -134,6 +138,16 @@ def check_memory(row):
     held = leaves + [leaf.grad for leaf in leaves if leaf.grad is not None]
     for a, b in itertools.combinations(held, 2):
         assert not np.shares_memory(a._value, b._value)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint8])
+def test_rows_of_a_table_add_up_their_gradients(dtype):
+    table, rows = tx.Tensor(np.zeros((9, 40, 2)), True), np.array([[8, 1], [8, -2]]).astype(dtype)
+    rows = rows % 9 if dtype is np.uint8 else rows
+    weights, expected = np.arange(320.0).reshape(2, 2, 40, 2), np.zeros((9, 40, 2))
+    (table[rows] * weights).sum().backward()
+    np.add.at(expected, rows, weights)
+    assert np.array_equal(table.grad.numpy(), expected)
 
 
 @rows

@@ -129,7 +129,8 @@ def test_transforms_compile(backend):
         H = scipy.optimize.rosen_hess(x)
         expected = scipy.optimize.rosen_der(x), H, H @ x
         for found, wanted in zip(compiled(x), expected, strict=True):
-            close(found.numpy(), wanted, rtol=1e-12)
+            assert type(found) is np.ndarray
+            close(found, wanted, rtol=1e-12)
         close(tx.grad(tx.compile(rosenbrock, backend=backend))(x), expected[0], rtol=1e-12)
 
 
@@ -209,8 +210,9 @@ def test_the_engine_undoes_a_primitives_broadcasting():
 def test_a_rule_that_needs_plain_arrays_gives_first_derivatives():
     tall = tx.jacobian(lambda x: gammaln(x * np.arange(1, 6)))(1.0)
     close(tall, np.arange(1, 6) * scipy.special.digamma(np.arange(1, 6)))
-    with pytest.raises(tx.Error, match="psi cannot be differentiated"):
-        tx.grad(tx.grad(gammaln))(1.0)
+    struve = tx.primitive(np.sin, lambda g, out, x: g * scipy.special.struve(1, x))
+    with pytest.raises(tx.Error, match="struve cannot be differentiated"):
+        tx.grad(tx.grad(struve))(1.0)
 
 
 def test_a_primitive_takes_settings_and_can_be_copied():
@@ -228,3 +230,21 @@ def test_a_primitive_that_writes_in_its_argument_leaves_the_tensor_alone():
     double = tx.primitive(lambda x: np.add(x, x, out=x), lambda g, out, x: 2 * g)
     x = tx.nn.Parameter([1, 2])
     assert (double(x).tolist(), x.tolist()) == ([2, 4], [1, 2])
+
+
+def test_a_hessian_too_large_to_hold_is_refused_at_once():
+    with pytest.raises(tx.Error, match=r"30,000 × 30,000 .* 7\.2 GB"):
+        tx.hessian(lambda x: np.sum(x**4))(np.ones(30_000))
+
+
+def test_a_rule_may_take_derivatives_of_its_own():
+    def cuts(x):
+        return x.T.reshape(-1)[0] ** 3 + x[1, 1] ** 3
+
+    def rule(g, out, x):
+        return g * tx.grad(lambda u: tx.grad(cuts)(u).sum())(x)
+
+    x = np.full((40, 40), 2.0)
+    op = tx.primitive(lambda x: tx.grad(cuts)(x).sum(), rule)
+    slope = tx.grad(op)(x)
+    assert (slope[0, 0], slope[1, 1], slope.sum()) == (12, 12, 24)

@@ -112,14 +112,6 @@ def test_schedules_resume_and_compile(make, rates):
     assert found == pytest.approx(rates)
 
 
-def test_a_compiled_step_refuses_values():
-    w = tx.Value(1)
-    optimizer = optim.SGD([w], lr=0.1)
-    with pytest.raises(tx.CompileError, match="Value"):
-        tx.compile(lambda: descend(optimizer, 1, w))()
-    assert w.data == 1
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tinygrad_xor as tx
+from tinygrad_xor.trees import flatten
 
 pytestmark = pytest.mark.torch
 close = functools.partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-11)
@@ -94,6 +95,9 @@ def compare(layers="Linear(4, 3)", shape=(6, 4), loss="F.mse_loss(y, t)", **sett
         ("Linear(4, 3), BatchNorm1d(2), LayerNorm([2, 3]), Flatten()", (5, 2, 4)),
         ("Embedding(5, 3), LayerNorm(3, elementwise_affine=False), Flatten(0, 1)", (4, 6)),
         ("Conv2d(2, 3, 3)", (2, 2, 5, 6)),
+        ("Conv1d(2, 4, 3, 2, 1), SiLU(), Conv1d(4, 2, (2,), 1, 'same', 3, 2, False)", (3, 2, 9)),
+        ("Conv2d(2, 3, 1), BatchNorm2d(3), AvgPool2d(2), AvgPool2d((2, 3), 1, 1)", (2, 2, 5, 6)),
+        ("Conv2d(1, 2, 1), AvgPool2d(3, 2, 1, count_include_pad=False)", (1, 5, 6)),
         ("Conv2d(2, 3, (2, 3), stride=(2, 1), padding=(1, 2), bias=False)", (2, 5, 6)),
         ("Conv2d(4, 2, 2, padding='same', dilation=(2, 3), groups=2)", (2, 4, 5, 6)),
         (
@@ -125,6 +129,9 @@ def test_layer(layers, shape):
         "cross_entropy(y, t, weight=w, label_smoothing=0.2",
         "cross_entropy(y[0], labels[0], weight=w",
         "cross_entropy(y.reshape(2, 3, 3), labels.reshape(2, 3), weight=w",
+        "cross_entropy(y, labels * (labels != 1) - 100 * (labels == 1) * (t[:, 0] > 0.5)",
+        "cross_entropy(y, labels * (t[:, 0] > 0.7), weight=w, ignore_index=2, label_smoothing=0.1",
+        "nll_loss(F.log_softmax(y, 1), labels * (t[:, 0] > 0.7), ignore_index=1",
         "nll_loss(F.log_softmax(y, 1), labels, weight=w",
     ],
 )
@@ -176,3 +183,82 @@ def test_schedules_and_clipping(settings):
     ours, theirs = compare(optimizer="SGD(p, 0.05, momentum=0.9)", **settings)
     if ours.schedule:
         assert ours.schedule.state_dict().keys() <= theirs.schedule.state_dict().keys()
+
+
+def agree(layer, call):
+    """`call(library, layer)` gives outputs. They, and their sum's gradients, must be the same."""
+    ours, theirs = (eval(layer, vars(library.nn)) for library in (Ours, Theirs()))
+    assert list(ours.state_dict()) == list(theirs.double().state_dict())
+    ours.load_state_dict(theirs.state_dict())
+
+    def outputs(library, model):
+        found = [y for y in flatten(call(library, model))[0] if y is not None]
+        sum((y**3).sum() for y in found).backward()
+        return [y.detach() for y in found] + [p.grad for p in model.parameters()]
+
+    for a, b in zip(outputs(Ours, ours), outputs(Theirs(), theirs), strict=True):
+        close(a.numpy(), b.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("way", ["plain", "state", "alone", "lengths"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "RNN(3, 4)",
+        "RNN(3, 4, 2, 'relu', False, True)",
+        "LSTM(3, 4)",
+        "LSTM(3, 4, 2, batch_first=True, bidirectional=True)",
+        "GRU(3, 4, 3, False)",
+        "GRU(3, 4, 2, bidirectional=True)",
+    ],
+)
+def test_recurrent_layer(layer, way):
+    from torch.nn.utils import rnn
+
+    rng, lengths = np.random.default_rng(0), [5, 1, 3, 5, 2]
+    x, starts = rng.normal(size=(5, 5, 3)), rng.normal(size=(2, 6, 5, 4))
+
+    def call(library, model):
+        depth = model.num_layers * (1 + model.bidirectional)
+        h, c = (library.tensor(start[:depth]) for start in starts)
+        given = library.tensor(x[0] if way == "alone" else x)
+        if way != "lengths":
+            return model(given, None if way != "state" else (h, c) if "LSTM" in layer else h)
+        if library is Ours:
+            return model(given, lengths=lengths)
+        out, last = model(rnn.pack_padded_sequence(given, lengths, model.batch_first, False))
+        return rnn.pad_packed_sequence(out, model.batch_first)[0], last
+
+    agree(layer, call)
+
+
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        ("(4, 2)", ""),
+        ("(4, 1, bias=False, batch_first=True)", "key_padding_mask=t(padding), need_weights=False"),
+        ("(4, 2)", "attn_mask=t(ahead), is_causal=True, key_padding_mask=t(padding)"),
+        ("(4, 2, kdim=3, vdim=2)", "attn_mask=t(added), average_attn_weights=False"),
+    ],
+)
+def test_attention(layer, options):
+    rng = np.random.default_rng(0)
+    x, names = rng.normal(size=(3, 5, 5, 4)), {"added": rng.normal(size=(10, 5, 5))}
+    names |= {"ahead": ~np.tri(5, dtype=bool), "padding": np.arange(5) >= np.c_[[5, 1, 3, 5, 2]]}
+
+    def call(library, model):
+        given = map(library.tensor, (x[0], x[1, ..., : model.kdim], x[2, ..., : model.vdim]))
+        return model(*given, **eval(f"dict({options})", names | {"t": library.tensor}))
+
+    agree(f"MultiheadAttention{layer}", call)
+
+
+def test_bfloat16_weights(tmp_path):
+    import torch
+    from safetensors.torch import save_file
+
+    state = torch.nn.Linear(3, 2).bfloat16().state_dict()
+    save_file(state, tmp_path / "weights")
+    direct, from_file = tx.nn.Linear(3, 2), tx.load(tx.nn.Linear(3, 2), tmp_path / "weights")
+    direct.load_state_dict(state)
+    assert direct.weight.tolist() == from_file.weight.tolist() == state["weight"].tolist()

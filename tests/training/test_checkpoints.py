@@ -20,7 +20,7 @@ LABELS = np.arange(10) // 5
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 
 
-def training(seed=0, width=4, dtype=None, rule=tx.optim.Adam):
+def training(seed=0, width=4, dtype=None, rule=tx.optim.Adam, lr=None):
     tx.manual_seed(seed)
     model = tx.nn.Sequential(
         tx.nn.Linear(3, width, bias=False, dtype=dtype),
@@ -28,7 +28,7 @@ def training(seed=0, width=4, dtype=None, rule=tx.optim.Adam):
         tx.nn.Dropout(0.25),
         tx.nn.Linear(width, 2, dtype=dtype),
     )
-    optimizer = rule(model.parameters(), lr=0.05 / (1 + seed))
+    optimizer = rule(model.parameters(), lr=lr or 0.05 / (1 + seed))
     return model, optimizer, tx.optim.StepLR(optimizer, 2, 0.5)
 
 
@@ -125,7 +125,7 @@ def test_fit_resumes_bit_for_bit_after_a_crash(path, compiled):
         train(*training(), 12, **options)
     assert tx.load({"epoch": 0}, path) == {"epoch": 4}
     for _ in range(2):  # the second time, there is nothing left to do
-        resumed = training(seed=1)
+        resumed = training(seed=1, lr=0.05)
         history = train(*resumed, 12, **options)
         assert history == expected and history.steps == expected.steps
         assert state(*resumed) == state(*whole)
@@ -218,7 +218,7 @@ def test_shared_weights(path):
     twin = tx.load(pair(tied=True), path)
     assert state(twin) == state(model) and twin[0].weight is twin[1].weight
     tx.save(pair(tied=False), path)
-    with pytest.raises(CheckpointError, match=r"'0\.weight', '1\.weight' differ"):
+    with pytest.raises(CheckpointError, match=r"'0\.weight' and '1\.weight' differ"):
         tx.load(twin, path)
 
 
@@ -247,13 +247,14 @@ def set_groups(groups):
     def change(arrays, header):
         values = json.loads(header["values"])
         values["optimizer.param_groups"] = groups(values["optimizer.param_groups"])
-        header["values"] = json.dumps(values)
+        header.update(values=json.dumps(values), format_version="1")
+        del header["checksums"]  # which would notice first
 
     return lambda path: rewrite(path, change)
 
 
-def in_bfloat16(path):
-    header = json.dumps({"w": {"dtype": "BF16", "shape": [1], "data_offsets": [0, 2]}}).encode()
+def in_float8(path):
+    header = json.dumps({"w": {"dtype": "F8_E5M2", "shape": [2], "data_offsets": [0, 2]}}).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + b"\0\0")
 
 
@@ -266,8 +267,8 @@ def in_bfloat16(path):
         (lambda p: p.write_bytes(pickle.dumps({"weights": [1.0]})), "pickle"),
         (lambda p: p.write_text("epoch,loss\n1,0.5\n"), "not a safetensors file"),
         (lambda p: p.unlink(), "no file"),
-        (in_bfloat16, "'w' has dtype BF16"),
-        (lambda p: rewrite(p, lambda a, h: h.update(format_version="2")), "version 2.*upgrade"),
+        (in_float8, "'w' has dtype F8_E5M2"),
+        (lambda p: rewrite(p, lambda a, h: h.update(format_version="3")), "version 3.*upgrade"),
         (lambda p: rewrite(p, lambda a, h: h.update(parts="[1]")), "header is damaged"),
         (lambda p: rewrite(p, lambda a, h: a.pop("schedule.gamma")), "lacks 'schedule.gamma'"),
         (lambda p: rewrite(p, lambda a, h: a.pop("__random__.shuffles")), "shuffles"),
@@ -286,11 +287,32 @@ def in_bfloat16(path):
 def test_a_bad_file_is_refused_and_changes_nothing(path, damage, message):
     tx.save(as_dict(*training()), path)
     damage(path)
-    parts = (*training(seed=1), tx.autograd.random.generator)
+    parts = (*training(seed=1), tx.functional.random.generator)
     before = state(*parts)
     with pytest.raises(tx.Error, match=message) as caught:
         tx.load(as_dict(*parts[:3]), path)
     assert path.name in str(caught.value) and state(*parts) == before
+
+
+def test_no_changed_byte_goes_unnoticed(path):
+    model = tx.nn.Linear(1, 1)
+    tx.save({"model": model, "epoch": 7}, path)
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        for flip in (1, 3, 0x80):
+            damaged = bytearray(whole)
+            damaged[position] ^= flip
+            path.write_bytes(damaged)
+            with pytest.raises(CheckpointError):
+                tx.load({"model": model, "epoch": 0}, path)
+
+
+def test_a_run_from_a_version_1_file_resumes(path):
+    path.write_bytes(VERSION_1.read_bytes())
+    resumed = training(seed=1, lr=0.05)
+    assert train(*resumed, 5, checkpoint=path, resume=True).epochs == 5
+    train(*(whole := training()), 5)
+    np.testing.assert_allclose(resumed[0][3].weight.numpy(), whole[0][3].weight.numpy(), rtol=1e-9)
 
 
 def test_what_cannot_be_saved_is_refused(path):
@@ -376,3 +398,10 @@ def test_files_pass_to_and_from_pytorch(path):
     safetensors.torch.save_file(theirs.state_dict(), path, {"format": "pt"})
     tx.load(ours, path)
     agree()
+
+
+def test_bfloat16_weights_load(tmp_path):
+    header = json.dumps({"weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]}})
+    path = tmp_path / "weights"
+    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + b"\xc0\x3f\x20\xc1")
+    assert tx.load(tx.nn.Linear(2, 1, bias=False), path).weight.tolist() == [[1.5, -10]]

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import tinygrad_xor as tx
-from tinygrad_xor.training import NonFiniteLoss, accuracy, progress
+from tinygrad_xor import terminal
+from tinygrad_xor.training import NonFiniteLoss, accuracy
 from tinygrad_xor.training.steps import Steps
 
 RNG = np.random.default_rng(0)
@@ -277,8 +278,8 @@ def test_a_model_of_values_trains_as_its_tensor_twin(takes_batches):
         return [sum(wi * xi for wi, xi in zip(w, row, strict=True)) + b]
 
     model = (lambda batch: [one(row) for row in batch]) if takes_batches else one
-    with pytest.warns(RuntimeWarning, match="Values"):
-        history = tx.fit(model, tx.mse_loss, tx.optim.SGD(values, 0.05), X, Y, 2, 4, False)
+    history = tx.fit(model, tx.mse_loss, tx.optim.SGD(values, 0.05), X, Y, 2, 4, False)
+    assert history.compiled
     expected = tx.fit(twin, tx.mse_loss, twins_optimizer, X, Y, 2, 4, False, compile=False)
     np.testing.assert_allclose([value.data for value in values], weights(twin), rtol=1e-12)
     np.testing.assert_allclose(history.loss, expected.loss, rtol=1e-12)
@@ -316,7 +317,7 @@ class Terminal(io.StringIO):
 )
 def test_progress_shows_on_long_runs_in_a_terminal(monkeypatch, stream, delay, wanted, shown):
     monkeypatch.setattr(sys, "stderr", stream())
-    monkeypatch.setattr(progress, "_DELAY", delay)
+    monkeypatch.setattr(terminal, "_DELAY", delay)
     model, optimizer = line()
     tx.fit(model, tx.mse_loss, optimizer, X, Y, 3, compile=False, progress=wanted)
     assert ("epoch 3 loss=" in sys.stderr.getvalue()) if shown else not sys.stderr.getvalue()

@@ -1,3 +1,5 @@
+import itertools
+import operator
 import re
 import xml.etree.ElementTree as ElementTree
 
@@ -19,6 +21,29 @@ def xor_graph():
     Y = tx.sigmoid(U)
     L = tx.binary_cross_entropy(Y, T, reduction="sum")
     return {"X": X, "T": T, "V": V, "W": W, "H": H, "U": U, "Y": Y, "L": L}
+
+
+class ScalarNet:
+    """A student's own network of Values, which is no Module."""
+
+    def __init__(self, sizes, activation=tx.tanh):
+        rng, self.activation = np.random.default_rng(0), activation
+        self.layers = [
+            [[*map(tx.Value, row)] for row in rng.uniform(-1, 1, (m, n + 1))]
+            for n, m in itertools.pairwise(sizes)
+        ]
+
+    def __call__(self, x):
+        for layer in self.layers:
+            x = [self.activation(sum(map(operator.mul, ws, x), b)) for *ws, b in layer]
+        return x[0] if len(x) == 1 else x
+
+    def parameters(self):
+        return [weight for layer in self.layers for neuron in layer for weight in neuron]
+
+
+def xor_of_values(net):
+    return sum((net(x[1:]) - t) ** 2 for x, (t,) in zip(X.tolist(), T.tolist(), strict=True))
 
 
 def line_of(drawing, name):
@@ -43,4 +68,6 @@ def svg_texts(drawing):
 def statements(drawing, kind):
     """The DOT statements of the boxes, or of the arrows."""
     pattern = {"boxes": r"n\d+ \[", "arrows": r"n\d+ -> n\d+ \["}[kind]
-    return [line for line in drawing.source.splitlines() if re.match(rf"\s*{pattern}", line)]
+    return [
+        line for line in drawing.source.splitlines() if re.match(rf"\s*{pattern}(?!.*invis)", line)
+    ]

@@ -20,7 +20,7 @@ def test_the_deltas_show_after_backward_without_being_kept():
     assert graph["U"].grad is None
     assert line_of(drawing, "U").startswith("U = H @ W  [matmul, 4×1]")
     assert line_of(drawing, "X").startswith("X  [input, 4×3]  value [1 0 0; 1 0 1; 1 1 0; 1 1 1]")
-    assert "binary_cross_entropy(Y, T)" in drawing.source
+    assert "binary_cross_entropy(Y, T, reduction='sum')" in str(drawing)
 
 
 @pytest.mark.parametrize("make", [tx.Value, lambda x: tx.Tensor(x, requires_grad=True)])
@@ -146,8 +146,8 @@ def test_the_backward_graph_holds_only_gradients_and_runs_from_the_loss():
     assert line_of(drawing, "∂L/∂H").startswith("∂L/∂H = ∂L/∂U @ Wᵀ")
     expected = graph["H"].numpy().T @ (graph["Y"].numpy() - T)
     assert gradient_of(drawing, "∂L/∂W") == pytest.approx(expected.ravel(), abs=5e-4)
-    assert len(statements(drawing, "boxes")) == 8
-    assert "n7 -> n6" in drawing.source
+    assert len(statements(drawing, "boxes")) == 7
+    assert "n6 -> n5" in drawing.source
 
 
 def test_highlight_marks_a_node_with_its_reason():
@@ -189,3 +189,17 @@ def test_only_graphs_and_models_are_drawn():
 def test_drawing_cannot_be_compiled_away_silently():
     with pytest.raises(tx.CompileError):
         tx.compile(lambda x: (tx.draw(x * 2), x)[1])(np.ones(2))
+
+
+def test_a_gradient_set_by_hand_shows_only_where_it_is():
+    a = tx.Value(2.0, label="a")
+    b = (a * 3).named("b")
+    loss = (b + 1).named("L")
+    loss.grad = 1.0
+    assert str(tx.draw(loss)).count(" grad ") == 1
+    b.grad = 5.0
+    assert str(tx.draw(loss)).count(" grad 5") == 1 and "grad 3" not in str(tx.draw(loss))
+
+    w = tx.nn.Parameter(2.0)
+    w.grad = 7.0
+    assert str(tx.draw(w * 3 + 1)).count(" grad ") == 1

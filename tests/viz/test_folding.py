@@ -2,14 +2,17 @@
 
 import graphlib
 import re
+from random import Random
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import examples.scalars
 import tinygrad_xor as tx
-from tests.viz.helpers import gradient_of, line_of, statements
+from tests.viz.helpers import ScalarNet, gradient_of, line_of, statements
+from tinygrad_xor.inspection.repeats import repeats
 
 
 def nested_loss():
@@ -103,3 +106,72 @@ def test_any_graph_folds_to_fit_with_no_cycle_and_no_node_lost(random, max_nodes
     if said := re.search(r"Folded (\d+) of (\d+) nodes into (\d+)", str(drawing)):
         hidden, total, folds = map(int, said.groups())
         assert total - hidden == boxes - folds
+
+
+def test_values_fold_into_neurons_and_layers():
+    net = ScalarNet([3, 4, 4, 1])
+    x = [tx.Value(value, label=f"x{value}") for value in (1, 2, 3)]
+    loss = (net(x) - 1) ** 2
+    loss.backward()
+    drawing = tx.draw(loss)
+    assert len(set(re.findall(r"layer \d, neuron \d", drawing.source))) == 9
+    assert " ops" not in drawing.source and has_no_cycle(drawing)
+    for i, weight in enumerate(net.parameters(), start=1):
+        assert gradient_of(drawing, f"p{i}") == pytest.approx([weight.grad], 1e-2)
+
+
+def test_an_activation_spelled_by_hand_is_part_of_its_neuron():
+    net = ScalarNet([3, 4, 4, 1], lambda u: 1 / (1 + (-u).exp()))
+    text = str(tx.draw((net([1, 2, 3]).named("y") - 1) ** 2))
+    assert "y from layer 3, neuron 1" in text and "exp" not in text
+
+
+@pytest.mark.parametrize("steps", [12, 30, 3000])
+@pytest.mark.parametrize("scanned", [False, True])
+def test_a_loop_shows_its_steps_and_what_they_carry_and_share(steps, scanned):
+    U, W, xs = tx.nn.Parameter(np.eye(2)), tx.nn.Parameter(np.eye(2)), tx.randn(steps, 2)
+
+    def turn(h, x):
+        return np.tanh(x @ U + h @ W + 1), None
+
+    h = tx.Tensor(np.zeros(2))
+    for t in range(0 if scanned else steps):
+        h = turn(h, xs[t])[0]
+    h = tx.scan(turn, h, xs)[0] if scanned else h
+    drawing = tx.draw(h.sum(), names={"h": h, "U": U, "W": W, "xs": xs})
+    assert f"A loop of {steps:,} steps: each passes on h; all share xs, U and W." in str(drawing)
+    assert f"steps 3 to {steps - 1:,}" in drawing.source and str(drawing).count("[matmul") == 2
+
+
+def test_what_follows_a_loop_is_no_step_of_it():
+    weights = [tx.Value(1.0) for _ in range(40)]
+    assert "loop of 40 steps" in str(tx.draw(1 + 0.5 * sum(w * w for w in weights)))
+
+
+@pytest.mark.parametrize("depth", [0, 1, None])
+def test_named_and_highlighted_weights_stay_in_sight(depth):
+    model = tx.nn.MLP([2] * 50, tx.nn.Tanh)
+    mine, marked = model[40].bias, model[60].bias
+    loss = model(np.ones(2)).sum()
+    loss.backward()
+    drawing = tx.draw(loss, names={"mine": mine}, highlight={marked: "look"}, depth=depth)
+    assert gradient_of(drawing, "mine") == pytest.approx(mine.grad.tolist(), 0.1)
+    assert gradient_of(drawing, "60.bias") == pytest.approx(marked.grad.tolist(), 0.1)
+
+
+@given(st.lists(st.sampled_from("abc"), max_size=40))
+def test_what_is_found_to_repeat_does(letters):
+    for start, period, length in repeats(letters):
+        assert length >= 3 * period
+        assert letters[start : start + length - period] == letters[start + period : start + length]
+
+
+def test_neurons_that_are_modules_fold_too():
+    drawing = tx.draw(examples.scalars.Network(8, Random(0))([1.0, 2.0]))
+    assert "layer 1, neuron 8" in drawing.source and "loop" not in drawing.source
+
+
+def test_a_hinge_loss_is_no_part_of_the_output_neuron():
+    hidden = ScalarNet([3, 9])([1, 2, 3])
+    score = sum((tx.Value(0.1) * h for h in hidden), tx.Value(0.0)).named("score")
+    assert "score from layer 2, neuron 1" in str(tx.draw((1 - score).relu()))

@@ -110,12 +110,12 @@ W = tx.Tensor([1.0, 2.0], requires_grad=True)
     [
         (viz.plot_losses, ([1, 2],), "dict"),
         (viz.plot_losses, ({},), "empty"),
-        (viz.plot_losses, ({"a": np.ones((2, 2))},), r"\(2, 2\)"),
+        (viz.plot_losses, ({"a": np.ones((2, 2, 2))},), r"\(2, 2, 2\)"),
         (viz.plot_decision_boundary, (abs, np.ones((2, 3)), [0, 1]), r"\(2, 3\)"),
         (viz.plot_decision_boundary, (abs, np.ones((2, 2)), [0]), "one label"),
         (viz.plot_decision_boundary, (abs, [[0, np.nan]], [0]), "NaN"),
         (viz.plot_decision_boundary, (np.sum, np.eye(2), [0, 1]), "rows of input"),
-        (viz.plot_variances, (W.sum(),), "no matrix product"),
+        (viz.plot_variances, (W.sum(),), "no product with weights"),
         (viz.plot_loss_surface, (W.sum(), (W, 0), (W, 1)), "function"),
         (viz.plot_loss_surface, (W.sum, W[0], (W, 1)), "copy"),
         (viz.plot_loss_surface, (W.sum, W, (W, 1)), "one entry"),
@@ -135,3 +135,69 @@ def test_a_history_stands_for_its_training_loss(ax):
     history = tx.fit(model, tx.mse_loss, optimizer, [[1]], [[2]], epochs=3, compile=False)
     viz.plot_losses({"sgd": history}, ax)
     assert ax.lines[0].get_ydata().tolist() == history.loss.tolist()
+
+
+def cut_of(model, labels, ax, **options):
+    """Where along x1 the boundary is drawn."""
+    x = np.array([[-3.0, 0], [-2, 1], [2, 0], [3, 1]])
+    viz.plot_decision_boundary(model, x, labels, ax, **options)
+    return ax.collections[-1].get_paths()[0].vertices[:, 0].mean()
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (lambda x: x[:, 0], [0, 0, 1, 1]),
+        (lambda x: tx.sigmoid(x)[:, 0], [0, 0, 1, 1]),
+        (lambda x: 1 / (1 + np.exp(-x[:, 0] / 99)), [0, 0, 1, 1]),
+        (lambda x: x[:, 0] / 5 + 0.5, [0, 0, 1, 1]),  # fitted by least squares
+        (lambda x: np.tanh(x[:, 0]), [-1, -1, 1, 1]),
+    ],
+)
+def test_one_output_is_cut_where_its_kind_is(model, labels, ax):
+    assert cut_of(model, labels, ax) == pytest.approx(0, abs=0.01)
+
+
+def test_an_output_that_could_be_either_kind_is_asked_about(ax):
+    def weak(x):
+        return tx.linear(x, [[0.01, 0.0]], [0.5])
+
+    with pytest.raises(tx.Error, match="threshold=0"):
+        cut_of(weak, [0, 0, 1, 1], ax)
+    assert cut_of(weak, [0, 0, 1, 1], ax, threshold=0.51) == pytest.approx(1)
+
+
+def surface(loss, first, second):
+    heights = []
+    ax = Figure().subplots()
+    ax.contourf = lambda *args, **how: heights.append(args[2]) or type(ax).contourf(ax, *args)
+    tx.viz.plot_loss_surface(loss, first, second, ax, span=1, points=5)
+    return heights[0]
+
+
+@pytest.mark.parametrize("kind", ["entries", "values", "reads data", "branches"])
+def test_a_surface_is_batched_where_that_gives_the_same(kind):
+    w, a, b = tx.nn.Parameter([2.0, 3.0]), tx.Value(2.0), tx.Value(3.0)
+    loss, weights = {
+        "entries": (lambda: w[0] ** 2 * w[1], [(w, 0), (w, 1)]),
+        "values": (lambda: a**2 * b, [a, b]),
+        "reads data": (lambda: a * a.data * b, [a, b]),
+        "branches": (lambda: w[0] ** 2 * w[1] if w[0] > 0 else 0, [(w, 0), (w, 1)]),
+    }[kind]
+    expected = np.outer(np.linspace(2, 4, 5), np.linspace(1, 3, 5) ** 2)
+    np.testing.assert_allclose(surface(loss, *weights), expected)
+    assert (w.tolist(), a.data, b.data) == ([2, 3], 2, 3)
+
+
+def test_the_boundary_of_a_model_of_values():
+    w = tx.Value(2.0)
+    x, y = [[0, 0], [1, 1]], [0, 1]
+    ax = tx.viz.plot_decision_boundary(
+        lambda p: (w * p[0] - 1).sigmoid(), x, y, Figure().subplots()
+    )
+    np.testing.assert_allclose(ax.collections[-1].get_paths()[0].vertices[:, 0], 0.5, atol=1e-4)
+
+
+def test_a_product_without_weights_is_no_layer():
+    h = tx.nn.Linear(3, 3)(tx.randn(5, 3))
+    assert len(tx.viz.plot_variances((h @ h.T).sum()).lines[0].get_xdata()) == 1

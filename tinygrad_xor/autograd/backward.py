@@ -1,137 +1,112 @@
-"""The one backward walk, for Values and Tensors, first and higher derivatives."""
+"""The chain rule for any graph, to any order. A graph of plain floats tries floats.py first."""
 
-import math
 from collections.abc import Callable, Container, Iterator
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ..errors import GraphError, ShapeError
-from ..ops import Array
-from ..ops.activations import sigmoid
-from ..ops.op import quiet
-from ..ops.reductions import total
-from .node import Node
+from ..errors import GraphError
+from ..ops import Array, Op
+from ..ops.broadcasting import unbroadcast
+from ..ops.indexing import Scattered
+from ..ops.op import carefully, has_nan, quickly, quiet
+from .logits import as_if_direct, back_to_sigmoids
+from .node import Node, ancestors
 
-# Gives the `rule(g, out, *args)` of a node's op for one argument, in the form that a walk wants.
-Pull = Callable[[Node, Any, Array], Array]
+# `pull(node, position, g)`: what a node with the gradient `g` sends to its input at `position`.
+Pull = Callable[[Any, int, Array], Array]
 
 
-def ancestors(root: Node, differentiable: bool = False, since: int = 0) -> list[Node]:
-    """`root` and all that it was made from, newest first: each node before its inputs.
+def pull_as_arrays(node: Any, position: int, g: Array) -> Array:
+    """The usual `Pull`: the op's rule, run on the raw numbers that the node saved."""
+    op, saved = node.op, node.saved
+    rule, arg = op.rules[position], saved[position + 1]  # saved[0] is the result
+    if type(op) is not Op:  # a user's rule may do anything, even run a graph of its own
+        rule = carefully(rule)
+    part = rule(g, *saved, **node.settings) if node.settings else rule(g, *saved)
+    if type(part) is type(arg) is ndarray and part.shape == arg.shape and part.dtype is arg.dtype:
+        return part
+    if type(part) is type(arg) is float:
+        return part
+    return conform(part, arg, op.name)
 
-    The search does not look behind nodes whose `order` is below `since`.
-    """
-    nodes, seen = [root], {root}
+
+def walk(nodes: list[Any], seed: Array, pull: Pull = pull_as_arrays) -> Iterator[tuple[Any, Array]]:
+    """Send `seed` from `nodes[0]` down through `nodes`, and yield each with its whole gradient."""
+    flowing = dict.fromkeys(nodes)  # what has arrived at each node so far
+    flowing[nodes[0]] = seed
     for node in nodes:
-        for parent in node.inputs if node.order >= since else ():
-            if parent in seen or parent is None or (differentiable and not parent._requires_grad):
-                continue
-            seen.add(parent)
-            nodes.append(parent)
-    nodes.sort(key=attrgetter("order"), reverse=True)
-    return nodes
-
-
-def walk(
-    nodes: list[Any], seed: Array, pull: Pull | None = None, only: Container[Any] | None = None
-) -> Iterator[tuple[Any, Array]]:
-    """Apply the chain rule from `nodes[0]` down, and yield each node with its whole gradient.
-
-    Rules get the raw values that their op saved, unless `pull` calls them some other way.
-    """
-    flowing = {nodes[0]: seed}
-    bypassing: dict[Node, Array] = {}
-    for node in nodes:
-        g = flowing.pop(node, None)
-        if bypassing and node in bypassing:
-            yield node, bypassing.pop(node) + (0 if g is None else g)
-        elif g is not None:
-            yield node, g
+        g = flowing.pop(node)  # complete, since every node that uses this one came before it
         if g is None:
             continue
-        op, saved, settings, position = node.op, node.saved, node.settings, -1
-        for parent in node.inputs:
-            position += 1
-            if parent is None or not parent._requires_grad or (only and parent not in only):
-                continue
-            rule = op.rules[position] or op.bypassed_rule
-            if rule is None:
-                continue
-            if pull:
-                part = pull(node, rule, g)
-            else:
-                part = rule(g, *saved, **settings) if settings else rule(g, *saved)
-            if type(part) is not float or type(saved[position + 1]) is ndarray:
-                part = conform(part, saved[position + 1], op.name, pull is None)
-            if rule is op.bypassed_rule:
-                for shown, extra in walk(_back_to_sigmoids(parent), part, pull):
-                    bypassing[shown] = bypassing.get(shown, 0) + extra
-            else:
-                flowing[parent] = flowing[parent] + part if parent in flowing else part
-
-
-def _back_to_sigmoids(y: Node) -> list[Node]:
-    """The nodes that a stable loss's gradient goes round, though each still shows its own."""
-    nodes = [y]
-    for node in nodes:
-        nodes += [x for x in node.inputs if x is not None] if node.op is not sigmoid else []
-    return sorted(set(nodes), key=attrgetter("order"), reverse=True)
+        if type(g) is Scattered:
+            g = g.whole()
+        yield node, g
+        for position, parent in enumerate(node.inputs):
+            if parent in flowing and node.op.rules[position]:
+                part, earlier = pull(node, position, g), flowing[parent]
+                if part is not None:
+                    flowing[parent] = part if earlier is None else earlier + part
 
 
 def conform(part: Array, arg: Array, op_name: str, raw: bool = True) -> Array:
-    """Undo broadcasting and promotion, so that a gradient has its argument's shape and dtype."""
+    """Give a rule's result the shape and dtype of its argument, so that no rule has to."""
     if raw and type(part) is not ndarray:
         if part is None:
             raise GraphError(f"A rule of {op_name} returned None. Return the gradient.")
+        if type(part) is Scattered:
+            return part
         part = np.asarray(part._value if isinstance(part, Node) else part)
-    if type(arg) is not ndarray:  # a Value
-        part = _fit_shape(part, (), op_name) if part.shape else part
+    if type(arg) is not ndarray:  # a Value's float
+        part = unbroadcast(part, (), op_name) if part.shape else part
         return float(part) if raw else part
     if part.shape != arg.shape:
-        part = _fit_shape(part, arg.shape, op_name)
+        part = unbroadcast(part, arg.shape, op_name)
     return part if part.dtype == arg.dtype else part.astype(arg.dtype)
 
 
-def _fit_shape(part: Array, shape: tuple[int, ...], op_name: str) -> Array:
-    extra = part.ndim - len(shape)
-    if extra > 0:
-        part = total(part, axis=tuple(range(extra)), keepdims=False)
-        if part.shape == shape:
-            return part
-    if 1 in shape:
-        spread = tuple([i for i, n in enumerate(part.shape) if n != 1 == shape[i - part.ndim]])
-        part = total(part, axis=spread, keepdims=True) if spread else part
-        if part.shape == shape:
-            return part
-    try:
-        if isinstance(part, Node):
-            return np.broadcast_to(part, shape)  # type: ignore[call-overload]
-        return np.full(shape, part) if math.prod(shape) < 10_000 else np.broadcast_to(part, shape)
-    except ValueError as error:
-        raise ShapeError(
-            f"The rule of {op_name} gave a gradient of shape {part.shape} for an argument of shape "
-            f"{shape}. Is a transpose or a reshape missing?"
-        ) from error
+def collect(
+    nodes: list[Any], seed: Array, wanted: Container[Any], pull: Pull = pull_as_arrays
+) -> dict[Any, Array]:
+    """The gradients of the `wanted` nodes.
+
+    A gradient of 0 times an infinite slope must be 0, not NaN. That is rare and slow to look for,
+    so a quick walk takes plain products, and only if it ends in a NaN does a careful one follow.
+    """
+    if pull is pull_as_arrays:
+        found = quickly(_wanted_of)(nodes, seed, wanted, pull)
+        if not any(map(has_nan, found.values())):
+            return found
+    return carefully(_wanted_of)(nodes, seed, wanted, pull)
 
 
-@quiet
-def gradients(root: Node, seed: Array = None) -> dict[Any, Array]:
-    """The gradient of `root` at every node that has one, intermediates too. Changes nothing."""
-    if seed is None:
-        seed = 1.0 if isinstance(root._value, float) else np.ones_like(root._value)
-    return dict(walk(ancestors(root, differentiable=True), seed)) if root.requires_grad else {}
+def _wanted_of(nodes: list[Any], seed: Array, wanted: Any, pull: Pull) -> dict[Any, Array]:
+    return {node: g for node, g in walk(nodes, seed, pull) if node in wanted}
 
 
-@quiet
-def accumulate(root: Node, seed: Array, pull: Pull | None = None) -> None:
+def backward(root: Node, seed: Array, pull: Pull = pull_as_arrays) -> None:
     """Fill in `.grad` all over the graph, or nowhere if a rule fails."""
-    receivers, arrived = [], []
-    for node, g in walk(ancestors(root, differentiable=True), seed, pull):
-        if node._keeps_grad:
-            receivers.append(node)
-            arrived.append(g)
-    for node, g in zip(receivers, arrived, strict=True):
-        node._receive(g)
+    nodes: list[Any] = ancestors(root, differentiable=True)
+    # The losses that send their gradient straight to a sigmoid's input. Usually there are none.
+    bypassing = [node for node in nodes if node.inputs and node.op.bypassed_rule]
+    wanted = {node for node in nodes if node._keeps_grad}
+    found = collect(nodes, seed, wanted.union(bypassing) if bypassing else wanted, pull)
+    if bypassing:
+        add_bypassed(found, bypassing, wanted, pull)
+    for node in nodes:
+        node._was_walked = True
+        if node._keeps_grad and node in found:
+            node._receive(found[node])
+
+
+@quiet
+def add_bypassed(
+    found: dict[Any, Array], bypassing: list[Any], wanted: Container[Any], pull: Pull
+) -> None:
+    """Have probabilities show their gradient, though a loss bypassed them. See logits.py."""
+    for loss in bypassing:
+        nodes = back_to_sigmoids(loss.inputs[0])
+        if loss in found and any(node in wanted for node in nodes):
+            for node, g in walk(nodes, pull(as_if_direct(loss), 0, found[loss]), pull):
+                found[node] = found[node] + g if node in found else g

@@ -1,6 +1,5 @@
 """What this thread is doing: recording gradients or not, in which module, under whose watch."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,18 +9,31 @@ from typing import Any, TypeAlias
 
 from ..ops import Op, Rule
 
-# The innermost module that is running, and the scope around it.
+# The innermost module that is running, and the scope around it. A node's may start with a Call.
 Scope: TypeAlias = "tuple[Any, Scope] | None"
 
 
 class Watcher:
-    """Sees every op and every use of state. The compiler's trace is one; this one only looks on."""
+    """Sees every op and every use of state. This one only looks on; others take notes."""
 
-    # Whether it is building a program, so that all work must be done on Tensors, in its sight.
+    # Whether it must see all the work, so that even rules and updates run on Tensors.
     tracing = False
 
     def apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
         return run(op, operands, settings)
+
+    def update(self, run: Callable[[], None]) -> None:
+        """Run an optimizer's rule, to which a tiny gradient or running mean is as good as zero."""
+        run()
+
+    def as_tensor(self, value: Any) -> Any:
+        """A Tensor to use in place of this Value, if the watcher has its own."""
+
+    def as_value(self, tensor: Any) -> Any:
+        """The reverse, which only one that traces is asked for."""
+
+    def as_float(self, tensor: Any) -> Any:
+        """Likewise, what a Value is to hold as its `data`."""
 
     def revisit(self, node: Any) -> None:
         """A backward pass is about to look at what `node` saved."""
@@ -45,6 +57,7 @@ class Mode:
     scope: Scope = None
     watcher: Watcher | None = None
     in_transform: bool = False
+    journal: Any = None  # told of each module that is used, and each Tensor that is written
 
 
 DEFAULT = Mode()
@@ -52,13 +65,17 @@ MODE = ContextVar("mode", default=DEFAULT)
 current = MODE.get
 
 
-@contextlib.contextmanager
-def using(**changes: Any) -> Iterator[None]:
-    token = MODE.set(replace(current(), **changes))
-    try:
-        yield
-    finally:
-        MODE.reset(token)
+class using:
+    """Change the mode inside a `with`. After Ctrl-C, a `@contextmanager` might clean up late."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        self._token = MODE.set(replace(current(), **self._changes))
+
+    def __exit__(self, *error: object) -> None:
+        MODE.reset(self._token)
 
 
 def is_tracing() -> bool:
@@ -85,7 +102,7 @@ class no_grad:
     def __enter__(self) -> None:
         outer = current()
         self._outer.append(outer)
-        MODE.set(Mode(False, outer.scope, outer.watcher, outer.in_transform))
+        MODE.set(Mode(False, outer.scope, outer.watcher, outer.in_transform, outer.journal))
 
     def __exit__(self, *error: object) -> None:
         MODE.set(self._outer.pop())

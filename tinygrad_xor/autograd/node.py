@@ -1,85 +1,99 @@
-"""What `Value` and `Tensor` share: a place in the graph, the operators, and NumPy's protocols."""
+"""The graph. Every `Value` and `Tensor` is a node, which points at the nodes it was made from."""
 
-import itertools
-from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Self
 
-import numpy as np
-
-from ..ops import Array, Op, activations, arithmetic, transcendental
-from .mode import Scope
-from .numpy_api import call_function, call_ufunc
-
-next_order = itertools.count().__next__
-NO_SETTINGS: dict[str, Any] = {}
+from ..errors import UnsupportedError
+from ..numpy_api.operators import Operators
+from ..ops import Array, Op
+from ..places import is_formatting
+from .mode import Scope, current
 
 
-def unary(op: Op) -> Callable[[Any], Any]:
-    return lambda self: self.__apply_op__(op, (self,), NO_SETTINGS)
+class Node(Operators):
+    """A result and how it was made. `Operators` sends `a * b` and the like to `__apply_op__`."""
 
+    __slots__ = (
+        "__weakref__",
+        "inputs",
+        "label",
+        "logits",
+        "op",
+        "order",
+        "saved",
+        "scope",
+        "settings",
+    )  # fmt: skip
 
-def binary(op: Op) -> Callable[[Any, Any], Any]:
-    return lambda self, other: self.__apply_op__(op, (self, other), NO_SETTINGS)
-
-
-def reflected(op: Op) -> Callable[[Any, Any], Any]:
-    return lambda self, other: self.__apply_op__(op, (other, self), NO_SETTINGS)
-
-
-class Node:
-    """A result and how it was made. It points only at older nodes, so the graph has no cycles."""
-
-    __slots__ = ("__weakref__", "inputs", "label", "op", "order", "saved", "scope")
-
-    op: Op | None  # None for a leaf
+    op: Op | None  # None if no op made it
     inputs: "tuple[Node | None, ...]"  # None for an operand that was a plain number or array
-    saved: tuple[Array, ...]  # (out, *args), as they were when the op ran
-    settings: dict[str, Any]
-    order: int  # nodes are numbered as they are made, which sorts any graph
-    scope: Scope
+    saved: tuple[Array, ...]  # (out, *args) as they were when the op ran, which its rules take
+    settings: dict[str, Any]  # the op's keyword arguments, such as an axis
+    order: int  # nodes are numbered as they are made, so each comes after its inputs
     label: str | None
+    scope: Scope  # the modules that were running, and any built-in call that it ends
+    logits: Any  # see logits.py
+    _was_walked: bool  # whether a backward pass has been here
+
+    # Each kind of node has these in its own way.
     requires_grad: bool
     _requires_grad: bool  # the same, without the cost of a property
-    _keeps_grad: bool
-    _value: Any  # never changed in place while a graph may hold it
-
-    @staticmethod
-    def __apply_op__(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Any:
-        raise NotImplementedError
+    _keeps_grad: bool  # whether a backward pass fills in `.grad` here
+    _value: Any  # the raw float or array
+    _past: Any  # see `_as_of`
 
     def _receive(self, gradient: Array) -> None:
         """Take this node's gradient from a finished backward pass."""
         raise NotImplementedError
 
     def named(self, label: str) -> Self:
-        """Set the label that pictures and formulas show, and return the same object."""
+        """Set the label that it is shown by, and return the same object."""
         self.label = label
         return self
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        return call_ufunc(ufunc, method, args, options)
+    def _as_of(self, order: int) -> Self:
+        """The node that this was before `order`. Each `t[i] = v` in a graph makes `t` a new one."""
+        node = self
+        while node.order >= order:
+            node = node._past
+        return node
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return call_function(function, args, options)
+    def _read(self, how: str) -> Any:
+        """The numbers, which are about to leave the graph by `how`."""
+        if watcher := current().watcher:
+            watcher.read(self, how)
+        return self._value
 
-    __add__, __radd__ = binary(arithmetic.add), reflected(arithmetic.add)
-    __sub__, __rsub__ = binary(arithmetic.subtract), reflected(arithmetic.subtract)
-    __mul__, __rmul__ = binary(arithmetic.multiply), reflected(arithmetic.multiply)
-    __truediv__, __rtruediv__ = binary(arithmetic.divide), reflected(arithmetic.divide)
-    __pow__, __rpow__ = binary(arithmetic.power), reflected(arithmetic.power)
-    __mod__, __rmod__ = binary(arithmetic.remainder), reflected(arithmetic.remainder)
-    __floordiv__ = binary(arithmetic.floor_divide)
-    __rfloordiv__ = reflected(arithmetic.floor_divide)
-    __neg__ = unary(arithmetic.negative)
-    __pos__ = unary(arithmetic.identity)
-    __abs__ = abs = unary(arithmetic.absolute)
+    def _check_float(self) -> None:
+        """`math.exp(w)` and `array[i] = w` call `float(w)`, and would lose the gradient unseen."""
+        mode, is_detached = current(), self.op is not None and not self.inputs
+        is_spent = self.inputs and self._was_walked and not mode.in_transform
+        if self.requires_grad and mode.grad and not (is_detached or is_spent or is_formatting()):
+            raise UnsupportedError(
+                f"Making a float of a {type(self).__name__} that needs a gradient would cut the "
+                "graph. Use np.sin for math.sin, and a Tensor for an array to fill. For just the "
+                "number, use .item(), or work under tx.no_grad()."
+            )
 
-    detach = unary(arithmetic.detach)
-    sqrt = unary(arithmetic.sqrt)
-    exp = unary(transcendental.exp)
-    log = unary(transcendental.log)
-    sin = unary(transcendental.sin)
-    cos = unary(transcendental.cos)
-    tanh = unary(transcendental.tanh)
-    relu = unary(activations.relu)
-    sigmoid = unary(activations.sigmoid)
+
+def ancestors(root: Node, differentiable: bool = False, since: int = 0) -> list[Node]:
+    """`root` and all that it was made from, newest first: each node before its inputs.
+
+    The search does not look behind nodes whose `order` is below `since`. On its way it
+    points each node at its inputs as they were, if `t[i] = v` has since made them new nodes.
+    """
+    nodes, seen = [root], {root, None}
+    for node in nodes:
+        for parent in node.inputs if node.order >= since else ():
+            if parent is not None and parent.order >= node.order:  # only after `parent[i] = v`
+                parent = _earlier_version(node, parent)
+            if parent not in seen and (parent._requires_grad or not differentiable):  # type: ignore[union-attr]
+                seen.add(parent)
+                nodes.append(parent)  # type: ignore[arg-type]
+    nodes.sort(key=attrgetter("order"), reverse=True)
+    return nodes
+
+
+def _earlier_version(node: Node, parent: Node) -> Node:
+    node.inputs = tuple(x if x is None else x._as_of(node.order) for x in node.inputs)
+    return parent._as_of(node.order)

@@ -1,40 +1,99 @@
-"""`Tensor`: an array that remembers how it was made.
-
-A Tensor's array is never changed while anything else may hold it: `assign` swaps in another. So a
-backward pass always sees the numbers that the forward pass saw, and Tensors never share changes.
-"""
+"""`Tensor`: an array that remembers how it was made."""
 
 import weakref
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from ..errors import GraphError, ShapeError, UnsupportedError
-from ..ops import Array, Op, activations, arithmetic, indexing, shapes
-from .array_methods import ArrayMethods
-from .backward import accumulate
-from .convert import holds_nodes, to_array, to_dtype
+from ..calls import next_order
+from ..errors import GraphError, UnsupportedError
+from ..habits import minding_keywords
+from ..numpy_api.convert import NUMBERS, holds_nodes, to_array, to_dtype
+from ..numpy_api.operators import NO_SETTINGS
+from ..numpy_api.running import run
+from ..ops import Array, Op, activations, arithmetic
+from ..ops.op import Primitive, quiet
+from . import history
+from .backward import backward, conform
+from .changes import Changeable
+from .logits import Logits, logits_in, moved
 from .mode import current, is_tracing, using
-from .node import NO_SETTINGS, Node, next_order
-from .numpy_api.selecting import split_key
-from .numpy_api.table import cast
+from .node import Node
 
 
-def _in_place(op: Op) -> Callable[[Any, Any], Any]:
-    def update(self: "Tensor", other: Any) -> "Tensor":
-        result = op(self, other)
-        if result.requires_grad and not (self.requires_grad and self.is_leaf):
-            # `h += x` inside a graph means `h = h + x`.
-            return cast(result, self.dtype) if self.dtype.kind == "f" else result
-        if self.op in VIEWS:
-            self._forget()  # `t[i] += x` comes here, and then Python stores the result in `t`
-        return self.assign(result)
+def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Tensor":
+    """Every op on a Tensor comes through here."""
+    if watcher := current().watcher:
+        operands = tuple(as_tensor(x) if holds_nodes(x) else x for x in operands)
+        result = watcher.apply(record, op, operands, settings)
+    else:
+        result = record(op, operands, settings)
+    if op.moves:
+        if len(operands) > 1 or getattr(operands[0], "logits", None):
+            result.logits = moved(op, operands, settings, result, recall_logits)
+        if op.is_view and len(operands) == 1:
+            result._note_base(operands[0])
+    elif op.saturates:
+        result.logits = logits_in(operands[0], result._requires_grad)
+    return result
 
-    return update
+
+def _unwrap(operands: tuple[Any, ...]) -> tuple[list[Any], list[Array], bool]:
+    """Each operand's node (None for plain data) and numbers, and whether any needs a gradient."""
+    inputs: list[Any] = []
+    args, needs_grad = [], False
+    for x in operands:
+        if not isinstance(x, Tensor):
+            if type(x) in NUMBERS or not (isinstance(x, Node) or holds_nodes(x)):
+                inputs.append(None)
+                args.append(x if type(x) in NUMBERS else to_array(x))
+                continue
+            x = as_tensor(x)
+        x._unshared = False
+        needs_grad |= x._requires_grad
+        inputs.append(x)
+        args.append(x._value)
+    return inputs, args, needs_grad
 
 
-class Tensor(ArrayMethods):
+def record(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Tensor":
+    """Run `op` on the operands' arrays, and make the result a node that points at them."""
+    inputs, args, needs_grad = _unwrap(operands)
+    out, mode = run(op, args, settings), current()
+    node = _new(Tensor)._start(out)
+    node.op, node.settings, node.scope = op, settings, mode.scope
+    if not mode.grad or op is arithmetic.detach:
+        return node
+    is_float = out.dtype.kind in "fO"  # an object is a tuple of several results
+    if op.elementwise and is_float and len(args) > 1:  # so that `1 / 0` in a rule is NumPy's
+        args = [out.dtype.type(arg) if type(arg) in NUMBERS else arg for arg in args]
+    if needs_grad and is_float and op.rules:  # the usual case: it joins the graph
+        node._requires_grad, node.inputs, node.saved = True, tuple(inputs), (out, *args)
+        for x in inputs:
+            if x is not None and x.inputs and not x._requires_grad:
+                history.remember_for_good(x)
+    elif out.size <= history.MAX_ENTRIES:  # no gradient, but someone may ask how it was made
+        node.inputs, node.saved = tuple(inputs), (out, *args)
+        history.remember_for_now(node)
+    return node
+
+
+def as_tensor(data: Any) -> "Tensor":
+    """`data` as a Tensor. Values, and lists that hold Tensors or Values, keep their graph."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, Node):
+        if (watcher := current().watcher) and (stand_in := watcher.as_tensor(data)) is not None:
+            return stand_in
+        tensor = recall(data, data._value)
+        tensor.logits = data.logits if data.saved and data.saved[0] == data._value else None
+        return tensor
+    if holds_nodes(data):
+        return np.stack([as_tensor(item) for item in data])  # type: ignore[return-value, type-var]
+    return wrap(to_array(data))
+
+
+class Tensor(Changeable):
     """An array that NumPy functions can be differentiated through.
 
     >>> w = tx.Tensor([1.0, 2.0, 3.0], requires_grad=True)
@@ -43,15 +102,34 @@ class Tensor(ArrayMethods):
     Tensor([2., 4., 6.])
     """
 
-    # `_private`: nothing else holds `_value`, so compiled code may update it in place.
-    __slots__ = ("_grad", "_keeps_grad", "_private", "_requires_grad", "_value", "settings")
+    __slots__ = (
+        "_grad",
+        "_keeps_grad",
+        "_requires_grad",
+        "_seed",
+        "_value",
+        "_was_walked",
+        "inputs",
+        "saved",
+    )
     _grad: "Tensor | None"
-    _private: bool
+    _seed: Array  # what the latest backward pass from here began with
+
+    __apply_op__ = staticmethod(apply)
+    _convert = staticmethod(as_tensor)
 
     def __init__(
         self, data: Any, requires_grad: bool = False, dtype: Any = None, label: str | None = None
     ) -> None:
-        if isinstance(data, Tensor):  # a new leaf, and still in sight of a trace
+        if holds_nodes(data):
+            data = as_tensor(data)
+            if type(self) is Tensor and not requires_grad:  # it keeps the graph of its entries
+                self._start(data._value)._become(data if dtype is None else data.astype(dtype))
+                self.label = label
+                return
+        if isinstance(data, Tensor):
+            if current().in_transform or not requires_grad:
+                refuse_to_cut(data, f"{type(self).__name__}(t)")
             array = data.detach().astype(dtype or data.dtype)._value
         else:
             array = to_array(data)
@@ -66,18 +144,26 @@ class Tensor(ArrayMethods):
     def _start(self, array: np.ndarray) -> Self:
         """Become a leaf round `array`, without copying it."""
         self._value = array
-        self._grad = self.op = self.label = self.scope = None
-        self._requires_grad = self._keeps_grad = self._private = False
+        self._grad = self.op = self.label = self.scope = self.logits = self._past = None
+        self._requires_grad = self._keeps_grad = self._was_walked = False
+        self._unshared, self._base = False, None
         self.inputs = self.saved = ()
         self.settings = NO_SETTINGS
         self.order = next_order()
         return self
 
-    # Gradients
+    def _become(self, other: "Tensor") -> None:  # type: ignore[override]
+        for name in _WHAT_A_NODE_IS:
+            setattr(self, name, getattr(other, name))
+        self._unshared = other._unshared = False
 
-    @property
-    def is_leaf(self) -> bool:
-        return not (self._requires_grad and self.inputs)
+    def _twin(self) -> "Tensor":  # type: ignore[override]
+        twin = wrap(self._value)
+        twin._become(self)
+        return twin
+
+    def _can_join_a_graph(self) -> bool:
+        return type(self) is Tensor and super()._can_join_a_graph()
 
     @property  # type: ignore[override]
     def requires_grad(self) -> bool:
@@ -91,8 +177,10 @@ class Tensor(ArrayMethods):
             raise GraphError("Only a leaf can stop needing a gradient. Use .detach() here.")
         if wanted and self.dtype.kind != "f":
             self._take(self.astype(np.float64))
-        self.op, self.inputs, self.saved = None, (), ()
-        self._requires_grad = self._keeps_grad = bool(wanted)
+        self.op, self.inputs, self.saved, self.logits = None, (), (), None
+        self._base = None
+        self._requires_grad = bool(wanted)
+        self._keeps_grad |= self._requires_grad  # a frozen parameter is still a parameter
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -104,7 +192,7 @@ class Tensor(ArrayMethods):
         if watcher := current().watcher:
             watcher.use_grad(self, writing=False)
         if self._grad is not None:
-            self._grad._private = False
+            self._grad._unshared = False
         return self._grad
 
     @grad.setter
@@ -120,91 +208,38 @@ class Tensor(ArrayMethods):
         self._keeps_grad = True
         return self
 
+    @minding_keywords
     def backward(self, gradient: Any = None) -> None:
         """Add this Tensor's gradient to `.grad` of every leaf that needs one."""
-        if not self.requires_grad:
+        if not self._requires_grad:
             raise GraphError(
                 "This Tensor depends on nothing that needs a gradient. Give a leaf "
                 "requires_grad=True, and look for no_grad(), detach() or .data on the way."
             )
         if gradient is not None:
             seed = self._fitted(gradient, "The upstream gradient", broadcast=False)._value
-        elif self.size == 1:
-            seed = np.array(1, self.dtype, ndmin=self.ndim)
+        elif self._value.size == 1:
+            seed = np.array(1, self._value.dtype, ndmin=self._value.ndim)
         else:
             raise GraphError(
                 f"backward() needs one number, but this Tensor has shape {self.shape}. "
                 "Use .sum() or .mean() first, or pass the upstream gradient."
             )
         if is_tracing():
-            with using(grad=False):
-                accumulate(self, wrap(seed), pull_as_tensors)
+            with using(grad=False), np.errstate(all="ignore"):
+                backward(self, wrap(seed), pull_as_tensors)
         else:
-            accumulate(self, seed)
+            backward(self, seed)
+            self._seed = seed
 
     def _receive(self, gradient: Array) -> None:
-        earlier = self.grad
+        earlier = self.grad if current().watcher else self._grad
         if isinstance(gradient, Tensor):
             self.grad = gradient if earlier is None else earlier + gradient
         elif earlier is None:  # a rule may hand one array, or views of it, to several arguments
             self._grad = wrap(np.array(gradient, order="C"))
         else:
-            self._grad = wrap(np.asarray(earlier._value + gradient))
-
-    # Changing the numbers
-
-    def assign(self, values: Any) -> Self:
-        """Replace the numbers, keeping the shape and dtype. All changes of state come here."""
-        if getattr(self, "owner", self).op in VIEWS:
-            raise UnsupportedError(
-                "This Tensor was cut from another, which would not see the change. Index the "
-                "original once, as in t[i, j] = v, or change a .copy()."
-            )
-        values = as_tensor(values)
-        if current().grad and (self.requires_grad or values.requires_grad):
-            raise GraphError(
-                "Changing a Tensor in place cannot be differentiated. Build a new one (with "
-                "np.where, np.stack or np.concatenate), or update it under tx.no_grad()."
-            )
-        self._take(self._fitted(values, "A new value", broadcast=True))
-        return self
-
-    def _take(self, source: "Tensor") -> None:
-        if watcher := current().watcher:
-            watcher.write(self, source)
-        self._value = source._value
-        self._private = source._private = False
-        self._forget()
-
-    def _forget(self) -> None:
-        """New numbers did not come from the old op."""
-        if not self._requires_grad:
-            self.op, self.inputs, self.saved = None, (), ()
-
-    def _fitted(self, values: Any, what: str, broadcast: bool) -> "Tensor":
-        fitted = as_tensor(values)
-        if fitted.dtype.kind == "f" and self.dtype.kind != "f":
-            raise UnsupportedError(
-                f"{what} of dtype {fitted.dtype} would be truncated in this {self.dtype} Tensor. "
-                "Make it a float Tensor first, with .astype(float)."
-            )
-        if fitted.shape != self.shape:
-            pairs = zip(fitted.shape[::-1], self.shape[::-1], strict=False)
-            if not broadcast or fitted.ndim > self.ndim or any(n not in (1, m) for n, m in pairs):
-                raise ShapeError(f"{what} must have shape {self.shape}, not {fitted.shape}.")
-            fitted = shapes.broadcast_to(fitted, shape=self.shape)
-        return arithmetic.astype(fitted, dtype=self.dtype)
-
-    def __setitem__(self, index: Any, values: Any) -> None:
-        key, arrays = split_key(index)
-        if not (current().grad and as_tensor(values).requires_grad):  # or `assign` will refuse
-            values = indexing.setitem(self, values, *arrays, key=key)
-        self.assign(values)
-
-    __iadd__, __isub__ = _in_place(arithmetic.add), _in_place(arithmetic.subtract)
-    __imul__, __itruediv__ = _in_place(arithmetic.multiply), _in_place(arithmetic.divide)
-    __ipow__, __imod__ = _in_place(arithmetic.power), _in_place(arithmetic.remainder)
-    __ifloordiv__ = _in_place(arithmetic.floor_divide)
+            self._grad = wrap(np.asarray(quiet(np.add)(earlier._value, gradient)))
 
     @property
     def data(self) -> "Tensor":
@@ -215,6 +250,8 @@ class Tensor(ArrayMethods):
     @data.setter
     def data(self, values: Any) -> None:
         window = _windows.get(id(self))
+        if current().in_transform:
+            refuse_to_cut(values, "Setting .data")
         with using(grad=False):
             before = self.detach()
             self.assign(values)
@@ -223,12 +260,13 @@ class Tensor(ArrayMethods):
 
     def __getstate__(self) -> tuple[Any, ...]:  # copies and pickles are leaves
         attributes = getattr(self, "__dict__", {})
-        return self.numpy(), self.requires_grad, self.label, self.grad, attributes
+        return self.numpy(), self.requires_grad, self.label, self.grad, attributes, self._keeps_grad
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._start(np.array(state[0]))
         self.requires_grad, self.label, self.grad = state[1:4]
         getattr(self, "__dict__", {}).update(state[4])
+        self._keeps_grad |= any(state[5:])
 
     def sigmoid(self) -> "Tensor":
         return activations.sigmoid(as_float(self))
@@ -244,11 +282,11 @@ class Data(Tensor):
         self._start(owner._value)
 
     _value = property(lambda self: self.owner._value, lambda self, array: None)
-    _private = property(  # type: ignore[assignment]
-        lambda self: False, lambda self, private: setattr(self.owner, "_private", private)
+    _unshared = property(  # type: ignore[assignment]
+        lambda self: False, lambda self, private: setattr(self.owner, "_unshared", private)
     )
 
-    def _take(self, source: Tensor) -> None:
+    def _take(self, source: Any) -> None:
         self.owner._take(source)
 
     def __repr__(self) -> str:
@@ -259,23 +297,16 @@ class Data(Tensor):
 
 
 _windows: weakref.WeakValueDictionary[int, Data] = weakref.WeakValueDictionary()  # by owner's id
-VIEWS = (indexing.getitem, shapes.reshape, shapes.transpose, shapes.broadcast_to)
+_new = object.__new__
+_WHAT_A_NODE_IS = (
+    "_value", "op", "inputs", "saved", "settings", "order", "scope", "logits", "_requires_grad",
+    "_was_walked", "_past",
+)  # fmt: skip
 
 
 def wrap(array: np.ndarray) -> Tensor:
     """A Tensor round an array that nobody will change, without a copy."""
-    return object.__new__(Tensor)._start(array)
-
-
-def as_tensor(data: Any) -> Tensor:
-    """`data` as a Tensor. Values, and lists that hold Tensors or Values, keep their graph."""
-    if isinstance(data, Tensor):
-        return data
-    if isinstance(data, Node):
-        return recall(data, data._value)
-    if holds_nodes(data):
-        return np.stack([as_tensor(item) for item in data])  # type: ignore[return-value, type-var]
-    return wrap(to_array(data))
+    return _new(Tensor)._start(array)
 
 
 def as_float(data: Any, dtype: Any = np.float64) -> Tensor:
@@ -295,11 +326,28 @@ def recall(source: Node | None, saved: Array) -> Tensor:
     return then
 
 
-def pull_as_tensors(node: Node, rule: Callable[..., Array], g: Array) -> Tensor:
-    """Run a rule on Tensors, so that its own work is recorded."""
-    if watcher := current().watcher:
+def recall_logits(logits: Logits) -> Tensor:
+    source = logits.source
+    return recall(None if source is None else source._as_of(logits.order + 1), logits.array)
+
+
+def refuse_to_cut(values: Any, what: str) -> None:
+    if current().grad and getattr(values, "requires_grad", False):
+        raise GraphError(
+            f"{what} would take the numbers of a Tensor that needs a gradient, and cut the graph. "
+            "If that is meant, pass t.detach(). To keep the graph, use t or t.copy(), or for a "
+            "module's weights tx.functional_call."
+        )
+
+
+def pull_as_tensors(node: Any, position: int, g: Array) -> Tensor | None:
+    """A `Pull` that runs the rule on Tensors. So it is recorded, and has a derivative in turn."""
+    rule, watcher = node.op.rules[position], current().watcher
+    if watcher:
         watcher.revisit(node)
     pairs = zip((node, *node.inputs), node.saved, strict=True)
     values = [saved if source is None else recall(source, saved) for source, saved in pairs]
     part = watcher.pull(node, rule, g, values) if watcher else rule(g, *values, **node.settings)
-    return as_tensor(part)
+    if part is None and type(node.op) is not Primitive:  # as from a loop that never uses it
+        return None
+    return conform(as_tensor(part), node.saved[position + 1], node.op.name, raw=False)

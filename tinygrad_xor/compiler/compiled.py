@@ -1,6 +1,7 @@
 """`tx.compile`: a function that keeps a few traced variants of itself, and picks one that fits."""
 
 import contextlib
+import contextvars
 import functools
 import operator
 import os
@@ -15,17 +16,23 @@ import numpy as np
 
 from ..autograd import as_tensor
 from ..autograd.mode import current
-from ..autograd.trees import Structure, flatten, unflatten
 from ..errors import ArgumentError, CompileError, UnsupportedError
-from .arguments import split
+from ..places import users_place
+from ..staging.loops import pretending
+from ..staging.program import Program
+from ..staging.tracer import refusal
+from ..text import counted
+from ..transforms.results import standing_for_arrays
+from ..trees import Structure, flatten, unflatten
+from .arguments import WRITES_IN_ARRAY, is_writable, split
 from .launch import MISS
 from .numpy_backend import Binding, NumPyBackend
-from .program import Program
 from .scan import Scan, with_arrays
 from .variant import Variant
 
 MAX_VARIANTS = 16
 _WARN_AFTER = 8  # traces for one and the same reason
+_STEPS_TO_PAY = 200  # a trace costs about as much as this many plain steps
 
 # A trace changes Tensors and changes them back, so only one runs at a time.
 _TRACING = threading.RLock()
@@ -40,6 +47,7 @@ class Compiled:
     """What `tx.compile` returns."""
 
     __wrapped__: Callable[..., Any] = _nothing
+    __unguarded__ = ("__wrapped__",)  # an outer trace runs that, and needs none of the rest
 
     def __init__(self, fn: Callable[..., Any], build: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn, updated=())
@@ -47,26 +55,36 @@ class Compiled:
         self._variants: list[Variant] = []  # the latest used comes first
         self._quick: Callable[..., Any] = _nothing
         self._reasons: list[str] = []
+        self._has_stopped = False
         self._lock = threading.RLock()
-        self.traces = 0
+        self.traces = self._steps = 0
         _ALL.add(self)
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         mode = current()
-        if mode.watcher or mode.in_transform:  # the outer trace or transform must see the ops
+        if mode.watcher or mode.in_transform or mode.journal:  # they must see what it does
             return self._inline(args, options)
         with self._lock:
+            self._steps += 1
             result = MISS if options else self._quick(args)
             if result is MISS:
                 leaves, structure = split(args, options)
                 result = self._dispatch(leaves, structure, lambda variant: variant.call(leaves))
-            return result
+        return self._inline(args, options) if result is MISS else result
 
     def _inline(self, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         leaves, structure = split(args, options)
         tensors = [as_tensor(x) if isinstance(x, np.ndarray) else x for x in leaves]
+        copies = [
+            (x, x._value) for x, leaf in zip(tensors, leaves, strict=True) if is_writable(leaf)
+        ]
         args, options = unflatten(structure, tensors)
-        return self.__wrapped__(*args, **options)
+        arrays = {x for x, leaf in zip(tensors, leaves, strict=True) if x is not leaf}
+        with standing_for_arrays(arrays):
+            result = self.__wrapped__(*args, **options)
+        if any(tensor._value is not value for tensor, value in copies):
+            raise refusal(*WRITES_IN_ARRAY, users_place())
+        return result
 
     def _dispatch(
         self, leaves: list[Any], structure: Structure, attempt: Callable[[Variant], Any]
@@ -75,6 +93,8 @@ class Compiled:
             if variant.structure == structure and (result := attempt(variant)) is not MISS:
                 self._prefer(variant, len(leaves))
                 return result
+        if self._keeps_changing(leaves, structure):
+            return MISS
         variant = self._trace(leaves, structure)
         if (result := attempt(variant)) is MISS:  # setting a switch can add an attribute
             result = attempt(variant := self._trace(leaves, structure))
@@ -90,19 +110,27 @@ class Compiled:
         is_flat = variant.structure == flatten(((None,) * arity, {}))[1]
         self._quick = variant.call if is_flat else _nothing
 
-    def _trace(self, leaves: list[Any], structure: Structure) -> Variant:
-        if self._variants:
+    def _keeps_changing(self, leaves: list[Any], structure: Structure) -> bool:
+        """Whether to stop compiling. The variants that there are go on serving their calls."""
+        if self._variants and not self._has_stopped:
             reason = self._variants[0].why_not(leaves, structure)
             self._reasons = [*self._reasons[-4 * _WARN_AFTER :], reason]
-            if self._reasons.count(reason) == _WARN_AFTER:
+            count = self._reasons.count(reason)
+            self._has_stopped = count >= _WARN_AFTER and self._steps < _STEPS_TO_PAY * self.traces
+            if count == _WARN_AFTER:
                 warnings.warn(
                     f"A function keeps being compiled again, because {reason} keeps changing. "
-                    "Pass numbers that change as arrays of one shape.",
+                    "Where that does not pay, it will run plainly. Pad arrays to one shape, and "
+                    "pass numbers that change as arrays.",
                     RuntimeWarning,
                     stacklevel=4,
                 )
-        with _TRACING:
-            variant = Variant(self.__wrapped__, leaves, structure, self._build)
+        return self._has_stopped
+
+    def _trace(self, leaves: list[Any], structure: Structure) -> Variant:
+        with _TRACING:  # in a context of its own, so that not even Ctrl-C leaves a mode behind
+            make = functools.partial(Variant, self.__wrapped__, leaves, structure, self._build)
+            variant = contextvars.copy_context().run(pretending, make)
         self.traces += 1
         self._prefer(variant, len(leaves))
         return variant
@@ -115,11 +143,16 @@ class Compiled:
         """
         leaves, structure = split(*map(with_arrays, (args, options)))
         scan = Scan(leaves)
-        if current().watcher or current().in_transform:
-            return scan.inline(lambda row: self._inline(*unflatten(structure, row)))
-        with self._lock, scan.noting_progress():
+        mode = current()
+        is_seen = mode.watcher or mode.in_transform or mode.journal
+        with contextlib.ExitStack() as stack:
+            if not is_seen:
+                stack.enter_context(self._lock)
+                stack.enter_context(scan.noting_progress())
+                self._steps += scan.count
             while scan.done < scan.count:
-                self._dispatch(scan.next_row(), structure, scan.advance)
+                if is_seen or self._dispatch(scan.next_row(), structure, scan.advance) is MISS:
+                    scan.advance_plainly(lambda row: self._inline(*unflatten(structure, row)))
         return scan.results()
 
     def report(self) -> str:
@@ -128,7 +161,8 @@ class Compiled:
             return "Nothing is compiled yet: call the function first."
         lines = self._variants[0].backend.report()
         again = f", last because {self._reasons[-1]} changed" if self._reasons else ""
-        return "\n".join([*lines, f"Traced {self.traces} time{'s' * (self.traces > 1)}{again}."])
+        lines += ["It has stopped compiling: new kinds of call run plainly."] * self._has_stopped
+        return "\n".join([*lines, f"Traced {counted(self.traces, 'time')}{again}."])
 
     @property
     def source(self) -> str:
@@ -158,15 +192,15 @@ class _Bound(functools.partial):
         return self.func.report()  # type: ignore[attr-defined]
 
 
-def _native(program: Program, binding: Binding, exact: bool = False) -> NumPyBackend:
+def _native(program: Program, binding: Binding, beside_blas: bool = False) -> NumPyBackend:
     from .native import build  # LLVM loads on first use
 
-    return build(program, binding, exact)
+    return build(program, binding, beside_blas)
 
 
-def compile_exactly(fn: Callable[..., Any]) -> Compiled:
-    """As `compile`, but on one thread, with no fused multiply-add and with subnormals kept."""
-    return Compiled(fn, functools.partial(_native, exact=True))
+def compile_for_one_core(fn: Callable[..., Any]) -> Compiled:
+    """For a part of an eager step, whose products keep BLAS's threads spinning on the others."""
+    return Compiled(fn, functools.partial(_native, beside_blas=True))
 
 
 def compile(fn: Callable[..., Any] | None = None, *, backend: str = "native") -> Any:

@@ -1,30 +1,70 @@
-"""Holding Ctrl-C back until the step in hand is whole."""
+"""Holding Ctrl-C back until the work in hand is whole."""
 
 import contextlib
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 _PIECE = 0.05  # seconds between looks at Ctrl-C
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Gate:
+    """A handler that notes Ctrl-C. Open, it passes one on and shuts, to shield the clean-up."""
+
+    outer: Any
+    pressed: list[int] = field(default_factory=list)
+    is_open: bool = False
+
+    def __call__(self, number: int, frame: Any) -> None:
+        if not self.is_open:
+            return self.pressed.append(number)
+        self.is_open = False
+        self.outer(number, frame)
+
+
+def _sigint_handler() -> Any:
+    is_main = threading.current_thread() is threading.main_thread()
+    return signal.getsignal(signal.SIGINT) if is_main else None
 
 
 @contextlib.contextmanager
 def held_interrupts() -> Iterator[list[int]]:
     """Gives a list that fills if Ctrl-C is pressed. The signal is passed on upon leaving."""
-    pressed: list[int] = []
-    outer = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(outer):
-        yield pressed
+    gate = _Gate(_sigint_handler())
+    if not callable(gate.outer):
+        yield gate.pressed
         return
-    signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
     try:
-        yield pressed
+        signal.signal(signal.SIGINT, gate)
+        yield gate.pressed
     finally:
-        signal.signal(signal.SIGINT, outer)
-        if pressed:
-            outer(signal.SIGINT, None)
+        signal.signal(signal.SIGINT, gate.outer)
+        if gate.pressed:
+            gate.outer(signal.SIGINT, None)
+
+
+def interruptibly(function: Callable[[], T]) -> T:
+    """`function()`, which Ctrl-C may cut short even where it is being held back."""
+    gates, handler = [], _sigint_handler()
+    while isinstance(handler, _Gate):
+        gates.append(handler)
+        handler = handler.outer
+    before = [gate.is_open for gate in gates]
+    try:
+        for gate in reversed(gates):
+            gate.is_open = True
+            if gate.pressed:
+                gate(gate.pressed.pop(), None)
+        return function()
+    finally:
+        for gate, was_open in zip(gates, before, strict=True):
+            gate.is_open &= was_open
 
 
 def run_in_pieces(run: Callable[[int, int], Any], count: int, pressed: list[int]) -> int:

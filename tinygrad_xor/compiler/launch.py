@@ -4,6 +4,7 @@ It is generated as straight-line code because it runs on every call, and on a sm
 over the guards would take longer than the training step.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +14,14 @@ import numpy as np
 
 from ..autograd import Tensor
 from ..autograd.tensor import wrap
-from ..autograd.trees import Structure, unflatten
-from .arguments import Arguments, after_sigmoid, sealed
-from .guards import GONE, Guard, Guards, all_of, compiled
+from ..autograd.value import NO_GRADIENT, to_values
+from ..guards.checks import GONE, Guard, Guards, all_of, compiled
+from ..staging.program import Program, Var
+from ..transforms.results import unwrapped
+from ..trees import Structure, unflatten
+from .arguments import Arguments, sealed, with_logits
 from .numpy_backend import Binding
-from .program import Program, Var
+from .slots import Slots
 from .trace import Cell
 
 MISS = object()  # the answer of a variant whose guards do not hold
@@ -28,7 +32,9 @@ _CACHE_LINE = 64
 class Result:
     var: Var | None  # None for something that is no Tensor
     requires_grad: bool = False
-    logits: Var | None = None
+    was_walked: bool = False
+    logits: tuple[Var, bool] | None = None  # and whether they are whole
+    form: str = "tensor"  # or "array" or "value", as the plain function would give it
     constant: Any = None
 
 
@@ -38,14 +44,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if size < 256 * _CACHE_LINE:
         return np.empty(shape, dtype)
     room = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))  # `room.ctypes` is far slower
+    return np.ndarray(shape, dtype, room, -address % _CACHE_LINE)
 
 
 def private_copy(tensor: Tensor) -> Tensor:
     """Native code updates state in place, so nothing else may hold the array that it is given."""
     copy = aligned_empty(tensor._value.shape, tensor._value.dtype)
     copy[...] = tensor._value
-    tensor._value, tensor._private = copy, True
+    tensor._value, tensor._unshared, tensor.logits = copy, True, None
     return tensor
 
 
@@ -53,8 +60,18 @@ def new_grad(tensor: Tensor, keep: bool) -> Tensor:
     grad = wrap(aligned_empty(tensor._value.shape, tensor._value.dtype))
     if keep and tensor._grad is not None:
         grad._value[...] = tensor._grad._value
-    grad._private = True
+    grad._unshared = True
     return grad
+
+
+def as_value(tensor: Tensor) -> Any:
+    """The result of one call is a Value. Those of many are stacked in a Tensor."""
+    if tensor.ndim:
+        return tensor
+    value = to_values(tensor)
+    value.logits = tensor.logits
+    value.grad = 1.0 if tensor._was_walked else value.grad
+    return value
 
 
 def constant_result(value: Any, lead: tuple[int, ...]) -> Any:
@@ -69,6 +86,7 @@ class Launch:
         guards: Guards,
         arguments: Arguments,
         cells: list[Cell],
+        slots: Slots,
         results: list[Result],
         structure: Structure,
         switches: list[tuple[Any, str, bool]],
@@ -89,6 +107,7 @@ class Launch:
         for cell in cells:
             holder = arguments.holders.get(id(cell.tensor))
             self._add_cell(cell, holder or guards.name(cell.tensor), is_argument=holder is not None)
+        self._add_slots(slots)
         parts = ", ".join(self._add_result(result) for result in results)
         if structure is None:
             self._returned = parts
@@ -118,11 +137,11 @@ class Launch:
             grad = f"g{len(self._arrays)}"
             fresh = f"new_grad({holder}, {cell.before is not None})"
             self._prepare.append(f"{grad} = {place}")
-            self._prepare.append(f"if {grad} is None or not {grad}._private: {grad} = {fresh}")
+            self._prepare.append(f"if {grad} is None or not {grad}._unshared: {grad} = {fresh}")
             self._commit.append(f"{place} = {grad}")
             place = grad
         else:
-            self._prepare.append(f"if not {holder}._private: private_copy({holder})")
+            self._prepare.append(f"if not {holder}._unshared: private_copy({holder})")
             if cell.tensor.op is not None or is_argument:
                 self._commit.append(f"{holder}._forget()")
         position = self._array(f"{place}._value")
@@ -130,11 +149,33 @@ class Launch:
         if cell.before is not None:
             self._sources[cell.before] = position
 
+    def _add_slots(self, slots: Slots) -> None:
+        if not slots.numbers:
+            return
+        name = self._guards.name
+        places = ", ".join(f"{name(slot.owner)}.{slot.name}" for slot in slots.numbers)
+        self._prepare.append(f"numbers = array([{places}], float)")
+        self._sources[slots.before] = position = self._array("numbers")
+        self.repeats &= all((slot.before is None) == (slot.after is None) for slot in slots.all)
+        if not any(slot.is_written for slot in slots.numbers):
+            return
+        self._output(slots.after, position)
+        self._commit.append("floats = numbers.tolist()")
+        for i, slot in ((i, slot) for i, slot in enumerate(slots.numbers) if slot.is_written):
+            new = f"numbers[{i}, ...]" if slot.name == "_value" else f"floats[{i}]"
+            owner = name(slot.owner)
+            self._commit.append(f"{owner}.{slot.name} = {new if slot.after else name(NO_GRADIENT)}")
+
     def _add_result(self, result: Result) -> str:
         if result.var is None:
             return f"constant_result({self._guards.name(result.constant)}, lead)"
-        code = f"{'sealed' if result.requires_grad else 'wrap'}({self._room_for(result.var)})"
-        return f"after_sigmoid({code}, {self._room_for(result.logits)})" if result.logits else code
+        room = self._room_for(result.var)
+        if result.form == "array":
+            return f"(wrap if lead else unwrapped)({room})"
+        code = f"sealed({room}, {result.was_walked})" if result.requires_grad else f"wrap({room})"
+        if result.logits:
+            code = f"with_logits({code}, {self._room_for(result.logits[0])}, {result.logits[1]})"
+        return f"as_value({code})" if result.form == "value" else code
 
     def _room_for(self, var: Var) -> str:
         room = f"r{len(self._arrays)}"
@@ -172,8 +213,7 @@ _HELPERS: dict[str, Any] = {
     "MISS": MISS,
     "contiguous": np.ascontiguousarray,
     "empty": np.empty,
-    **{
-        f.__name__: f
-        for f in (after_sigmoid, constant_result, new_grad, private_copy, sealed, unflatten, wrap)
-    },
+    "array": np.array,
+    **{f.__name__: f for f in (as_value, constant_result, new_grad, private_copy, sealed)},
+    **{f.__name__: f for f in (unflatten, unwrapped, with_logits, wrap)},
 }

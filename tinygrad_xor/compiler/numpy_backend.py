@@ -11,8 +11,8 @@ from ..autograd.mode import using
 from ..autograd.tensor import wrap
 from ..errors import CompileError
 from ..ops.op import quiet
-from .printer import Printer
-from .program import Program
+from ..staging.printer import Printer
+from ..staging.program import Program
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class NumPyBackend:
     @functools.cached_property
     def _printed(self) -> tuple[str, Callable[..., list[Any]]]:
         printer = Printer()
-        source = printer.function(self.program, "program")
+        source = printer.module(self.program, "program")
         namespace = {"np": np, **printer.needs}
         exec(compile(source, "<compiled program>", "exec"), namespace)
         return source, namespace["program"]

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Tensor, as_tensor
-from ..autograd.tensor import wrap
-from ..autograd.trees import flatten, map_leaves, unflatten
 from ..errors import ShapeError
-from .arguments import after_sigmoid, logits_in, sealed
+from ..trees import flatten, map_leaves, unflatten
 from .interrupts import held_interrupts, run_in_pieces
 from .launch import MISS
 from .variant import Variant
@@ -86,35 +84,27 @@ class Scan:
             raise
 
     def results(self) -> Any:
-        return self._parts[0] if len(self._parts) == 1 else _joined(self._parts, _concatenate)
+        return self._parts[0] if len(self._parts) == 1 else _joined(self._parts)
 
-    def inline(self, call: Callable[[list[Any]], Any]) -> Any:
-        """The same as a Python loop, for an outer trace or transform to see."""
+    def advance_plainly(self, call: Callable[[list[Any]], Any]) -> None:
+        """Take one step as a Python loop would, which an outer trace or transform can see."""
 
         def as_row(x: Any) -> Any:
             return x if x is None or isinstance(x, str) else as_tensor(x)[None]
 
-        rows = (
-            [x[i] if isinstance(x, np.ndarray | Tensor) else x for x in self._leaves]
-            for i in range(self.count)
-        )
-        return _joined([map_leaves(as_row, call(row)) for row in rows], np.concatenate)
+        row = [x[self.done] if isinstance(x, np.ndarray | Tensor) else x for x in self._leaves]
+        self._parts.append(map_leaves(as_row, call(row)))
+        self.done += 1
 
 
 def _each_tensor(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     return map_leaves(lambda x: function(x) if isinstance(x, Tensor) else x, tree)
 
 
-def _concatenate(pieces: list[Tensor]) -> Tensor:
-    whole = np.concatenate([piece._value for piece in pieces])
-    joined = sealed(whole) if pieces[-1].requires_grad else wrap(whole)
-    logits = [logits_in(piece) for piece in pieces]
-    return (
-        joined if any(x is None for x in logits) else after_sigmoid(joined, np.concatenate(logits))
-    )
-
-
-def _joined(parts: list[Any], concatenate: Callable[..., Any]) -> Any:
+def _joined(parts: list[Any]) -> Any:
     columns = zip(*(flatten(part)[0] for part in parts), strict=True)
-    joined = [concatenate(c) if isinstance(c[0], Tensor) else c[0] for c in columns]
+    joined = [np.concatenate(c) if isinstance(c[0], Tensor) else c[0] for c in columns]
+    for whole, part in zip(joined, flatten(parts[-1])[0], strict=True):
+        if isinstance(whole, Tensor):
+            whole._was_walked = part._was_walked
     return unflatten(flatten(parts[0])[1], joined)

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from ..ops import arithmetic as ops
 from ..ops import reductions, shapes
-from .terms import LET, OVER, Number, Term, cast, exact, filled, fit, make
+from .sizes import Sized, as_ratio, exact
+from .terms import LET, OVER, Number, Term, cast, filled, fit, make
 
 Powers: TypeAlias = dict[Term, int]
 Product: TypeAlias = tuple[Number, Powers]  # a coefficient, and the exponent of each factor
@@ -84,7 +85,9 @@ def _magnitude(value: Number) -> Number:
     return -value if value < 0 else value
 
 
-def _literal(value: Number) -> int | float:
+def _literal(value: Number, like: Term) -> Term | int | float:
+    if isinstance(value, Sized):
+        return filled(value, (), like.dtype)
     return int(value) if isinstance(value, Fraction) and value.denominator == 1 else float(value)
 
 
@@ -96,7 +99,7 @@ def _holds_a_sum(term: Term) -> bool:
 
 def _chain(coefficient: Number, powers: Powers, like: Term) -> Term | int | float:
     """Multiply from left to right. A Σ goes last, where it is plain how far it reaches."""
-    result: Term | int | float = _literal(coefficient)
+    result: Term | int | float = _literal(coefficient, like)
     for factor in sorted(powers, key=lambda f: (f.dtype.kind != "f", _holds_a_sum(f))):
         n = powers[factor]
         if factor.dtype.kind != "f" and (n != 1 or not isinstance(result, Term)):
@@ -122,17 +125,15 @@ def from_product(product: Product, like: Term) -> Term:
                 coefficient = -coefficient
                 powers = {turned if f is factor else f: n for f, n in powers.items()}
                 break
-    top, bottom = coefficient, ONE
-    if isinstance(coefficient, Fraction):
-        top, bottom = Fraction(coefficient.numerator), Fraction(coefficient.denominator)
+    top, bottom = as_ratio(coefficient)
     above = _chain(top, {f: n for f, n in powers.items() if n > 0}, like)
     below = _chain(bottom, {f: -n for f, n in powers.items() if n < 0}, like)
     return above if isinstance(above, Term) and below == 1 else make(OVER, above, below)
 
 
 def _summand(product: Product, like: Term) -> Term | int | float:
-    is_plain_number = not product[1] and product[0] == _literal(product[0])
-    return _literal(product[0]) if is_plain_number else from_product(product, like)
+    is_plain_number = not product[1] and product[0] == _literal(product[0], like)
+    return _literal(product[0], like) if is_plain_number else from_product(product, like)
 
 
 def from_sum(products: Iterable[Product], like: Term) -> Term:

@@ -9,15 +9,18 @@ import numpy as np
 
 from ..autograd.backward import conform
 from ..autograd.tensor import as_tensor
-from ..compiler.program import Program
-from ..ops import Array, Op, activations, arithmetic, linalg, losses, reductions, transcendental
+from ..ops import Array, arithmetic, linalg, losses, reductions
 from ..ops.op import Primitive
 from ..ops.reductions import Axes
+from ..staging.program import Program
 from .algebra import ONE, add_up
-from .reading import Namespace, Reading
-from .rewrites import BACKWARD, Rewrite, rewrite, sum_rows
+from .normalising import NORMALISED
+from .plain_rules import rules_of
+from .rewrites import BACKWARD, Rewrite, rewrite, sum_rows, unshaped
 from .terms import (
     LET,
+    Namespace,
+    Shortcut,
     Term,
     apply,
     bare,
@@ -33,16 +36,16 @@ from .terms import (
     trace,
     with_rules,
 )
+from .textbook import Textbook
+from .translation import Translation
+from .windows import Sliding
 
-# What to call each activation's result. Its delta is not a step of its own: a person writes the
-# slope straight into the delta before it.
-ACTIVATIONS: dict[Op | None, str] = {
-    activations.sigmoid: "h", transcendental.tanh: "h", activations.relu: "h",
-    activations.leaky_relu: "h", activations.gelu: "h", activations.softplus: "h",
-    activations.softmax: "p",
-}  # fmt: skip
 LONGEST = 28  # symbols in a line, beyond which a part of it gets a name
-_WORTH_A_NAME = 5  # symbols in a part that is used twice
+_WORTH_A_NAME = 5  # symbols in a part that is used again
+
+
+def is_activation(term: Term) -> bool:
+    return bool(term.op and term.op.letter)
 
 
 class Delta(str):
@@ -50,9 +53,12 @@ class Delta(str):
 
 
 def name_parts(
-    roots: list[Term], name: Callable[[Term], str], wanted: Container[Term] = ()
+    roots: list[Term], name: Callable[[Term], str], wanted: Container[Term] = (), repeats: int = 2
 ) -> dict[Term, Term]:
-    """Give `name(part)` to the parts that are `wanted`, repeated, or too long to stay in line."""
+    """Give `name(part)` to the parts that are `wanted`, repeated, or too long to stay in line.
+
+    A short part counts as repeated once it is used `repeats` times.
+    """
     terms = in_order(roots)
     uses = Counter(arg for term in terms for arg in term.args)
     uses.update(roots)
@@ -63,42 +69,50 @@ def name_parts(
             return leaf(old.sample, name(old), is_constant=True)
         if old.op in (None, LET) or (old in named and uses[old] == 1):
             return new
-        is_word = old.op in ACTIVATIONS or old.op is losses.one_hot
-        is_repeated = uses[old] > 1 and (new.size >= _WORTH_A_NAME or is_word)
+        is_word = is_activation(old) or old.op is losses.one_hot
+        least = _WORTH_A_NAME * (1 if uses[old] >= repeats else 2)
+        is_repeated = uses[old] > 1 and (new.size >= least or is_word)
         return let(name(old), new) if old in wanted or is_repeated or new.size > LONGEST else new
 
     return rebuild(roots, change)
 
 
-def _name_layers(root: Term, namespace: Namespace) -> Term:
+def _name_layers(root: Term, namespace: Namespace, repeats: int) -> Term:
     """Name each activation, what goes into it, and each product of matrices with its bias."""
     terms = in_order([root])
     layers, steps = set[Term](), set[Term]()
+    products = [x for x in terms if x.op in (linalg.matmul, linalg.linear) or _slides(x)]
+    bends = {x for x in terms if is_activation(x) or x.op is NORMALISED}
+    layers.update(products if bends or len(products) > 1 else ())  # or it is no network
     for term in terms:
-        is_biased = term.op is arithmetic.add and not layers.isdisjoint(term.args)
-        if is_biased or term.op in (linalg.matmul, linalg.linear):
+        if term.op is arithmetic.add and not layers.isdisjoint(term.args):
             layers.add(term)
-        if not is_biased:
-            steps.update(
-                x for x in term.args if x in layers or (term.op in ACTIVATIONS and x.size > 3)
-            )
+        else:
+            args = term.args[1:2] if isinstance(term.op, Shortcut) else term.args
+            steps.update(x for x in args if x in layers or (term in bends and x.size > 3))
 
     def name(term: Term) -> str:
-        stem = ACTIVATIONS.get(term.op, "u" if term in steps else "v")
+        if term.op is NORMALISED:
+            return namespace.invent("x̂")
+        stem = (term.op and term.op.letter) or ("u" if term in steps else "v")
         return namespace.invent(stem, numbered=stem != "p")
 
-    return name_parts([root], name, steps | {x for x in terms if x.op in ACTIVATIONS})[root]
+    return name_parts([root], name, steps | bends, repeats)[root]
+
+
+def _slides(term: Term) -> bool:
+    return isinstance(term.op, Sliding)
 
 
 class Forward:
     """The forward pass in named steps, and the gradient that the backward pass starts from."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading, root, invent = reading, reading.root, reading.namespace.invent
+    def __init__(self, translation: Translation) -> None:
+        self.translation, root, invent = translation, translation.root, translation.namespace.invent
         is_loss = np.size(root.sample) == 1
         if root.op is not LET:
             root = let(invent("L" if is_loss else "y"), root)
-        self.root = _name_layers(root, reading.namespace)
+        self.root = _name_layers(root, translation.namespace, 3 if translation.textbook else 2)
         if is_loss:
             self.loss, self.seed = root.name, filled(ONE, root.shape, root.dtype)
         else:  # some loss further on sends it a gradient
@@ -108,36 +122,43 @@ class Forward:
 class Backward:
     """The delta of each named step, and the gradient of each trainable leaf.
 
-    With `trust_data`, rows of data that sum to 1 in this run are taken always to do so.
+    With a `textbook`, it takes that one's rules, and rows of data that sum to 1 in this run are
+    taken always to do so.
     """
 
-    def __init__(self, forward: Forward, trust_data: bool) -> None:
+    def __init__(
+        self, root: Term, seed: Term, trainable: list[Term], textbook: Textbook | None
+    ) -> None:
         self.deltas: list[Term] = []
         self.inlined: dict[Term, str] = {}  # deltas with no line of their own, and their names
         self.unit_sums: dict[Term, None] = {}  # the sums that were taken for 1
-        self._given = {*forward.reading.trainable, forward.seed}
+        self._given = {*trainable, seed}
         trusting = functools.partial(sum_rows, sums_to_one=self._sums_to_one)
-        self._rewrites: list[Rewrite] = [trusting, *BACKWARD] if trust_data else [*BACKWARD]
+        self._rewrites: list[Rewrite] = [*BACKWARD]
+        self._rewrites[:0] = [textbook.symbols.spell_mean, trusting] if textbook else []
+        self._rules_of = rules_of if textbook else lambda term: term.op.rules
         self._programs: dict[Hashable, Program | None] = {}
-        terms = in_order([forward.root])
+        terms = in_order([root])
         self._symbols = {term.args[0]: term for term in terms[::-1] if term.op is LET}
         self._bypassed = {t.args[0] for t in terms if t.op is not None and t.op.bypassed_rule}
-        flows = needing_gradients(terms, forward.reading.trainable)
+        for shortcut in (term for term in terms if isinstance(term.op, Shortcut)):
+            self._bypassed.update(in_order(shortcut.args[:1], shortcut.args[1:2])[1:])
+        flows = needing_gradients(terms, trainable)
 
-        arriving: dict[Term, list[Term]] = defaultdict(list, {forward.root: [forward.seed]})
+        arriving: dict[Term, list[Term]] = defaultdict(list, {root: [seed]})
         for term in reversed(terms):
             if term.op is None or term not in arriving:
                 continue
             g = self._total(arriving.pop(term))
             if term.op is LET:
-                arriving[term.args[0]].append(g if term is forward.root else self._delta(term, g))
+                arriving[term.args[0]].append(g if term is root else self._delta(term, g))
                 continue
             for position in with_rules(term):
                 if term.args[position] in flows:
                     arriving[term.args[position]].append(self._pull(term, position, g))
         self.gradients = {
             x.name: self._total(arriving[x] or [filled(0 * ONE, x.shape, x.dtype)])
-            for x in forward.reading.trainable
+            for x in trainable
         }
 
     def _total(self, parts: list[Term]) -> Term:
@@ -146,7 +167,10 @@ class Backward:
     def _delta(self, step: Term, g: Term) -> Term:
         if step in self._bypassed:  # `g` is only the part of its gradient that did not go round it
             return g
-        if bare(step).op in ACTIVATIONS and g.size <= LONGEST:
+        if unshaped(bare(step)).op is None and step.name[0] in "γβ":  # only another name for a leaf
+            return g
+        # A person writes an activation's slope straight into the delta before it.
+        if is_activation(bare(step)) and g.size <= LONGEST:
             self.inlined.setdefault(g, Delta(step.name))
             return g
         self.deltas.append(let(Delta(step.name), g))
@@ -155,10 +179,10 @@ class Backward:
     def _pull(self, term: Term, position: int, g: Term) -> Term:
         """Run the op's own rule on Tensors, once for each kind of step, to get its formula."""
         op: Any = term.op
-        arg, settings = term.args[position], term.settings
+        arg, settings, own = term.args[position], term.settings, self._rules_of(term)[position]
 
         def rule(*values: Array) -> Array:
-            part = op.rules[position](*values, **settings)
+            part = own(*values, **settings)
             is_raw = isinstance(values[0], np.ndarray)
             return conform(part if is_raw else as_tensor(part), arg.sample, op.name, raw=is_raw)
 
@@ -168,7 +192,7 @@ class Backward:
             kind = term.dtype.type if op.elementwise else lambda x: x
             args = [kind(x.sample) if is_weak(x) else x for x in args]
         kinds = [(x.shape, x.dtype) if isinstance(x, Term) else repr(x) for x in args]
-        if (key := (identify(op, settings), position, *kinds)) not in self._programs:
+        if (key := (identify(op, settings), position, own, *kinds)) not in self._programs:
             self._programs[key] = trace(rule, args)
         if program := self._programs[key]:
             return apply(program, args, self._improve)

@@ -7,13 +7,14 @@ from typing import Any
 
 from ..autograd import Node
 from ..errors import GraphError, UnsupportedError
+from ..inspection.graph import Graph
+from ..terminal import for_stdout
 from .chain import Forward
 from .formulas import Formulas, Section
 from .latex import LaTeX
-from .names import Names
 from .notation import Text
-from .reading import Reading
 from .source import write_source
+from .translation import Translation
 
 _NOTEBOOK_LINES = 100  # of each section; a browser takes long over more
 
@@ -21,8 +22,8 @@ _NOTEBOOK_LINES = 100  # of each section; a browser takes long over more
 class Explanation:
     """A derivation: `str()` for the terminal, `.latex` for a page, `.numpy_source` to run."""
 
-    def __init__(self, forward: Forward) -> None:
-        self._forward, self._formulas = forward, Formulas(forward)
+    def __init__(self, exact: Translation, for_reading: Translation) -> None:
+        self._exact, self._formulas = exact, Formulas(Forward(for_reading))
 
     def __str__(self) -> str:
         style = Text()
@@ -32,7 +33,7 @@ class Explanation:
         lines = ["Shapes", *(f"  {row}" for row in rows)] if rows else []
         for title, equations in self._formulas.sections(style):
             lines += [title, *(f"  {left} = {right}" for left, right in equations)]
-        return "\n".join(lines)
+        return for_stdout("\n".join(lines))
 
     __repr__ = __str__
 
@@ -52,7 +53,7 @@ class Explanation:
     @functools.cached_property
     def numpy_source(self) -> str:
         """A module whose `gradients(...)` takes the named leaves and gives each one's gradient."""
-        return write_source(self._forward)
+        return write_source(Forward(self._exact))
 
 
 def _aligned(sections: list[Section]) -> str:
@@ -87,10 +88,11 @@ def explain(root: Node, names: Mapping[str, Any] | None = None) -> Explanation:
             "There is no gradient to explain: this result depends on nothing that needs one. Give "
             "a leaf requires_grad=True, and look for no_grad(), detach() or .data on the way."
         )
-    reading = Reading(root, Names(root, names))
-    if reading.changed:
+    graph = Graph(root, names)
+    translation = Translation(graph)
+    if translation.changed:
         raise GraphError(
-            f"{reading.changed[0]} was changed in the middle of this graph, so no one formula "
+            f"{translation.changed[0]} was changed in the middle of this graph, so no one formula "
             "holds. Run the forward pass again."
         )
-    return Explanation(Forward(reading))
+    return Explanation(translation, Translation(graph, for_reading=True))

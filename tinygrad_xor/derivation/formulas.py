@@ -1,14 +1,14 @@
 """Lays a derivation out as lines: what is given, the forward pass, the deltas, the gradients."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ops import Array, Op, activations, arithmetic, linalg, losses, reductions
-from .chain import ACTIVATIONS, Backward, Delta, Forward, name_parts
+from .chain import Backward, Delta, Forward, is_activation, name_parts
 from .notation import Text
+from .rewrites import join_sums
 from .terms import LET, Term, apply, in_order, make, rebuild, trace
 
 
@@ -22,12 +22,8 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
 
 
 # How a textbook writes the ops that are computed in one piece.
-DEFINITIONS: dict[Op | None, Callable[..., Array]] = {
+DEFINITIONS: dict[Op | None, Any] = {
     linalg.linear: _linear,
-    reductions.mean: lambda x, axis, keepdims: (
-        x.sum(axis, keepdims=keepdims) / int(np.prod([x.shape[i] for i in axis]))
-    ),
-    reductions.spread: lambda x, axis, eps: np.sqrt(np.mean(x**2, axis, keepdims=True) + eps),
     losses.squared_error: losses.squared_error.forward,
     losses.binary_cross_entropy: _binary_cross_entropy,
     losses.sigmoid_cross_entropy: _binary_cross_entropy,
@@ -47,9 +43,7 @@ def spell_out(term: Term) -> Term:
         inner = term.args[0]
         if inner.op is arithmetic.negative:  # the minus goes in front of the Σ
             return make(inner.op, spell_out(make(term.op, *inner.args, settings=term.settings)))
-        if inner.op is reductions.total and not term.shape:  # and two Σs are one
-            everything = tuple(range(len(inner.args[0].shape)))
-            return make(term.op, *inner.args, settings={"axis": everything, "keepdims": False})
+        return join_sums(term) or term
     return term
 
 
@@ -60,25 +54,29 @@ class Section(NamedTuple):
 
 class Formulas:
     def __init__(self, forward: Forward) -> None:
-        backward = Backward(forward, trust_data=True)
+        translation = forward.translation
+        backward = Backward(forward.root, forward.seed, translation.trainable, translation.textbook)
+        assert translation.textbook is not None
+        self.epsilons = translation.textbook.symbols.epsilons
         roots = [forward.root, *backward.deltas, *backward.gradients.values()]
         spelled = rebuild(roots, lambda old, new: spell_out(new))
         deltas = {spelled[g]: name for g, name in backward.inlined.items() if g in spelled}
-        invent = copy.deepcopy(forward.reading.namespace).invent
+        invent = copy.deepcopy(forward.translation.namespace).invent
 
         def name(term: Term) -> str:
             if term in deltas:
                 return deltas[term]
-            if term.op in ACTIVATIONS or term.op is losses.one_hot:
+            if is_activation(term) or term.op is losses.one_hot:
                 return invent("t" if term.op is losses.one_hot else "p")
             return invent("v", numbered=True) if term.op else invent("c")
 
-        named = name_parts([spelled[root] for root in roots], name)
+        targets = {x for x in spelled.values() if x.op is losses.one_hot}
+        named = name_parts([spelled[root] for root in roots], name, targets, repeats=3)
         root, *rest = [named[spelled[root]] for root in roots]
         terms, ahead = in_order([root, *rest]), set(in_order([root]))
         self.loss, self.unit_sums = forward.loss, list(backward.unit_sums)
         self.seed = (forward.seed.name, root.name) if forward.seed.name else None
-        leaves = dict.fromkeys(forward.reading.inputs + [x for x in terms if x.op is None])
+        leaves = dict.fromkeys(forward.translation.inputs + [x for x in terms if x.op is None])
         self.arrays = [x for x in leaves if x.name and x.shape and x is not forward.seed]
         self.forward = [x for x in terms if x.op is LET and x in ahead]
         self.backward = [x for x in terms if x.op is LET and x not in ahead]
@@ -90,16 +88,16 @@ class Formulas:
 
         def equation(step: Any) -> tuple[str, str]:
             meaning = f"{derivative(step.name)} = " if isinstance(step.name, Delta) else ""
-            return style.symbol(step.name), meaning + style.write(style.entry(step.args[0])).text
+            return style.symbol(step.name), meaning + style.side(step.args[0])
 
         seed = [(style.name(self.seed[0]), derivative(self.seed[1]))] if self.seed else []
-        gradients = [
-            (derivative(name), style.write(style.entry(g)).text)
-            for name, g in self.gradients.items()
-        ]
+        ahead, back = ([equation(step) for step in x] for x in (self.forward, self.backward))
+        gradients = [(derivative(name), style.side(g)) for name, g in self.gradients.items()]
+        small = [(style.name(x.name), style.number(float(x.sample)).text) for x in self.epsilons]
         sections = [
-            Section("Forward", [equation(step) for step in self.forward]),
-            Section("Backward", seed + [equation(step) for step in self.backward]),
+            Section("Notation", [*style.notation.items(), *small]),
+            Section("Forward", ahead),
+            Section("Backward", seed + back),
             Section("Gradients", gradients),
             Section("Since in this data", [(style.write(x).text, "1") for x in self.unit_sums]),
         ]

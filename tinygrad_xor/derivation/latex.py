@@ -4,44 +4,15 @@ import re
 import unicodedata
 
 from ..ops import reductions
-from .notation import Hold, Text, Written, printable
+from ..text import printable
+from .notation import Hold, Text, Written
 from .terms import Term
 
 _GREEK = [
-    "alpha",
-    "beta",
-    "gamma",
-    "delta",
-    "epsilon",
-    "zeta",
-    "eta",
-    "theta",
-    "iota",
-    "kappa",
-    "lambda",
-    "mu",
-    "nu",
-    "xi",
-    "pi",
-    "rho",
-    "sigma",
-    "tau",
-    "upsilon",
-    "phi",
-    "chi",
-    "psi",
-    "omega",
-    "Gamma",
-    "Delta",
-    "Theta",
-    "Lambda",
-    "Xi",
-    "Pi",
-    "Sigma",
-    "Phi",
-    "Psi",
-    "Omega",
-]
+    "alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda",
+    "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega", "Gamma",
+    "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega",
+]  # fmt: skip
 _LETTERS = {
     unicodedata.lookup(
         f"greek {'capital' if name.istitle() else 'small'} letter {name.lower().replace('mb', 'm')}"
@@ -52,6 +23,7 @@ _ESCAPES = {c: "\\" + c for c in "_{}$%#& "} | {
     "\\": r"\backslash ", "^": r"{\wedge}", "~": r"{\sim}", "<": "{<}", ">": "{>}", ":": "{:}",
     "=": "{=}", "-": "{-}", ".": "{.}", "'": "{'}", '"': "{''}", "`": r"\grave{\ }",
 }  # fmt: skip
+_SIGNS = {"≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "⋆": r"\star", "⋆ᵀ": r"\star^{\top}"}
 
 
 class LaTeX(Text):
@@ -59,11 +31,14 @@ class LaTeX(Text):
     brackets, bars, root = r"\left({}\right)", r"\left|{}\right|", r"\sqrt{{{}}}"
     transpose, half = r"{}^{{\top}}", r"\frac{1}{2}"
     derivative, delta = r"\frac{{\partial {}}}{{\partial {}}}", r"\delta_{{{}}}"
+    norm = r"\left\|{}\right\|"
 
     def name(self, name: str) -> str:
         """`W1`, `W_1` and `W[1]` get a subscript, and `theta` its letter. The rest stays text."""
         if member := re.fullmatch(r"([\d.]*\d)\.([A-Za-z]+)", name):  # as in 0.weight
             return f"{self.words(member[2])}_{{{member[1]}}}"
+        if hatted := re.fullmatch(r"x\u0302(\d*)", name):
+            return r"\hat{x}" + f"_{{{hatted[1]}}}" * bool(hatted[1])
         parts = re.fullmatch(r"([^\W\d_]+)(?:_?(\d+)|_([^\W_]+)|\[(\d+)\])?", name)
         if not parts or not (len(parts[1]) == 1 or parts[1] in _GREEK):
             return self.words(name)
@@ -78,19 +53,34 @@ class LaTeX(Text):
         escaped = "".join(_ESCAPES.get(c) or _LETTERS.get(c, c) for c in printable(text))
         return escaped if text in _LETTERS else rf"\mathrm{{{escaped}}}"
 
+    def prose(self, text: str) -> str:
+        return rf"\text{{{text}}}"
+
     def sign(self, sign: str) -> str:
-        return {"≤": r"\leq", "≥": r"\geq", "≠": r"\neq"}.get(sign, sign)
+        return _SIGNS.get(sign, sign)
+
+    def scientific(self, text: str, hold: Hold) -> Written:
+        if not (parts := re.fullmatch(r"(.*)e(.*)", text)):  # inf or nan
+            return Written(self.words(text), hold)
+        power = f"10^{{{int(parts[2])}}}"
+        return Written(power if parts[1] == "1" else parts[1] + self.dot + power, Hold.PRODUCT)
+
+    def sum_over(self, letters: str) -> str:
+        return rf"\sum_{{{','.join(letters)}}}"
+
+    def rooted(self, name: str) -> str:
+        return self.root.format(name)
 
     def fraction(self, top: Term, bottom: Term) -> Written:
         below = self.write(bottom).text
         if bottom.number is not None and (top.size > 3 or top.op is reductions.total):
             # 1/N in front reads better than a long bar.
             text, hold = self.write(top)
-            sign, text = ("-", text[1:]) if hold >= Hold.SIGMA and text[0] == "-" else ("", text)
-            text = text if hold >= Hold.SIGMA else self.brackets.format(text)
+            sign, text = ("-", text[1:]) if hold >= Hold.QUOTIENT and text[0] == "-" else ("", text)
+            text = text if hold >= Hold.QUOTIENT else self.brackets.format(text)
             return Written(
                 rf"{sign}\frac{{1}}{{{below}}}{self._beside(text)}{text}",
-                min(max(hold, Hold.SIGMA), Hold.PRODUCT),
+                Hold.SCALED if hold == Hold.MATRIX else min(max(hold, Hold.QUOTIENT), Hold.PRODUCT),
             )
         return Written(rf"\frac{{{self.write(top).text}}}{{{below}}}", Hold.POWER)
 

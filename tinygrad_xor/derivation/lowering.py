@@ -8,69 +8,6 @@ from ..ops.op import Primitive
 from . import recipes
 from .terms import DOT, OUTER, OVER, Term, apply, bare, make, rebuild, trace
 
-# Ops whose results are finite wherever their arguments are finite, and not near overflow.
-_TAME = [
-    "let",
-    "add",
-    "subtract",
-    "multiply",
-    "times",
-    "negative",
-    "square",
-    "absolute",
-    "sign",
-    "floor",
-    "ceil",
-    "rint",
-    "astype",
-    "identity",
-    "detach",
-    "where",
-    "maximum",
-    "minimum",
-    "sin",
-    "cos",
-    "tanh",
-    "arctan",
-    "arcsinh",
-    "hypot",
-    "arctan2",
-    "logaddexp",
-    "relu",
-    "leaky_relu",
-    "sigmoid",
-    "softplus",
-    "gelu",
-    "normal_cdf",
-    "softmax",
-    "log_softmax",
-    "logsumexp",
-    "squared_error",
-    "huber",
-    "one_hot",
-    "cross_entropy",
-    "logit_cross_entropy",
-    "sigmoid_cross_entropy",
-    "sum",
-    "mean",
-    "max",
-    "min",
-    "norm",
-    "spread",
-    "cumsum",
-    "matmul",
-    "times_matrix",
-    "outer",
-    "linear",
-    "getitem",
-    "scatter_add",
-    "reshape",
-    "transpose",
-    "broadcast_to",
-    "concatenate",
-    "windows",
-    "overlap_add",
-]
 _PLAIN: dict[Op | None, Op] = {
     arithmetic.absorbing_multiply: arithmetic.multiply,
     OVER: arithmetic.divide,
@@ -126,7 +63,7 @@ def _keeps_finite(term: Term) -> bool:
         return has_floor or _is_nonzero_number(divisor)
     if term.op is arithmetic.power:
         return term.args[1].number in range(10)
-    return term.op.name in _TAME and not isinstance(term.op, Primitive)
+    return not (term.op.poles or term.op.overflows or isinstance(term.op, Primitive))
 
 
 def _absorbing(term: Term) -> Term:

@@ -23,7 +23,9 @@ def softmax(x, axis):
 
 def log_softmax(x, axis):
     shifted = np.where(x == np.inf, 0, x - x.max(axis, keepdims=True))
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    is_top = shifted == 0  # its 1 stays out of the sum, lest it drown the rest
+    rest = (np.exp(shifted) - is_top).sum(axis, keepdims=True)
+    return shifted - np.log1p(rest + (is_top.sum(axis, rest.dtype, keepdims=True) - 1))
 
 
 def one_hot(labels, classes, dtype):
@@ -54,6 +56,12 @@ def scatter_add(values, index, shape):
     return out
 
 
+def setitem(x, index, values):
+    out = np.array(x)
+    out[index] = values
+    return out
+
+
 def windows(x, size, stride):
     patches = np.lib.stride_tricks.sliding_window_view(x, size, axis=(-2, -1))
     return patches[..., :: stride[0], :: stride[1], :, :]
@@ -74,3 +82,49 @@ def log_abs_det(a):
 
 def det_sign(a):
     return np.linalg.slogdet(a)[0]
+
+
+def solve(a, b):
+    return np.linalg.solve(a, b)
+
+
+def lower_inverse(a):
+    return np.linalg.inv(np.tril(a))
+
+
+def symmetric_eigen(a):
+    """The eigenvalues in the first row, over their eigenvectors."""
+    values, vectors = np.linalg.eigh(a / 2 + a.mT / 2)
+    return np.concatenate([values[..., None, :], vectors], -2)
+
+
+def thin_svd(a):
+    """U, the row of singular values, and V."""
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([u, s[..., None, :], vh.mT], -2)
+
+
+def tall_qr(a):
+    """Q over R."""
+    return np.concatenate(np.linalg.qr(a), -2)
+
+
+def special(name, *args):
+    import scipy.special
+
+    return getattr(scipy.special, name)(*args)
+
+
+def scan(turn, carries, scanned, fixed, length, reverse):
+    """The last carries, and then each turn's other results, stacked."""
+    rows, count = [], len(carries)
+    for i in range(length)[:: -1 if reverse else 1]:
+        results = turn(*carries, *(x[i] for x in scanned), *fixed)
+        carries = results[:count]
+        rows.append(results[count:])
+    return [*carries, *map(np.stack, zip(*rows[:: -1 if reverse else 1], strict=True))]
+
+
+def require(ok, values, message):
+    if not np.all(ok):
+        raise ValueError(message.format(np.broadcast_to(values, np.shape(ok))[~ok][0]))

@@ -9,9 +9,10 @@ from typing import TypeAlias
 from ..ops import Op, activations, indexing, linalg, losses, reductions, shapes
 from ..ops import arithmetic as ops
 from ..ops.reductions import Axes
-from ..ops.transcendental import exp, tanh
+from ..ops.transcendental import exp
 from .algebra import MULTIPLIES, ONE, as_product, cancel, from_product, gather
-from .terms import DOT, OUTER, Number, Term, bare, exact, filled, fit, make
+from .sizes import added_up, exact
+from .terms import DOT, OUTER, Number, Term, bare, filled, fit, make
 
 Rewrite: TypeAlias = Callable[[Term], Term | None]
 MATMULS = (linalg.matmul, linalg.times_matrix, DOT)
@@ -25,117 +26,41 @@ def rewrite(term: Term, rewrites: Sequence[Rewrite]) -> Term:
     return term
 
 
-# Functions that were spelled out by hand
-
-
-def _argument(term: Term | None, op: Op) -> Term | None:
+def argument(term: Term | None, op: Op) -> Term | None:
     return bare(term).args[0] if term is not None and bare(term).op is op else None
 
 
-def _ratio(term: Term) -> tuple[Term | None, Term] | None:
-    """The top, or None for 1, and the bottom of a quotient, however it is spelled."""
-    if term.op not in (ops.divide, ops.power, ops.multiply):
-        return None
-    coefficient, powers = as_product(term)
-    top, bottom = ([f for f, n in powers.items() if n == side] for side in (1, -1))
-    if coefficient != 1 or len(bottom) != 1 or len(top) > 1 or len(powers) != len(top) + 1:
-        return None
-    return top[0] if top else None, bottom[0]
-
-
-def _plus_one(term: Term) -> Term | None:
-    """The `x` of `1 + x`."""
-    args = bare(term).args if bare(term).op is ops.add else ()
-    return next((x for one, x in zip(args, args[::-1], strict=True) if one.number == 1), None)
-
-
-def spot_sigmoid(term: Term) -> Term | None:
-    """`1 / (1 + exp(-u))` and `exp(u) / (1 + exp(u))` are `σ(u)`."""
-    if not (ratio := _ratio(term)) or not (power := _argument(_plus_one(ratio[1]), exp)):
-        return None
-    if power.dtype != term.dtype or (ratio[0] and _argument(ratio[0], exp) is not power):
-        return None
-    return make(activations.sigmoid, power if ratio[0] else _negated(power))
-
-
-def _negated(term: Term) -> Term:
-    """`-term`, with the sign taken from where it was written, as in `-x @ w` or `-1 * u`."""
-    if term.op is ops.negative:
-        return term.args[0]
-    if term.op in (linalg.matmul, ops.multiply) and (left := _argument(term.args[0], ops.negative)):
-        return make(term.op, left, term.args[1])
-    for sign, rest in (term.args, term.args[::-1]) if term.op is ops.multiply else ():
-        if sign.number == -1:
-            return fit(rest, term)
-    return make(ops.negative, term)
-
-
-def spot_tanh(term: Term) -> Term | None:
-    """`(exp(2u) - 1) / (exp(2u) + 1)` and `(exp(u) - exp(-u)) / (exp(u) + exp(-u))`."""
-    ratio = _ratio(term)
-    if not ratio or ratio[0] is None:
-        return None
-    top, bottom = bare(ratio[0]), bare(ratio[1])
-    if (top.op, bottom.op) != (ops.subtract, ops.add) or set(top.args) != set(bottom.args):
-        return None
-    up, down = (_argument(arg, exp) for arg in top.args)
-    if up and _argument(down, ops.negative) is up:
-        return make(tanh, up)
-    for two, half in (up.args, up.args[::-1]) if up and up.op is ops.multiply else ():
-        if two.number == 2 and top.args[1].number == 1:
-            return make(tanh, half)
-    return None
-
-
-def spot_softmax(term: Term) -> Term | None:
-    """`exp(u) / Σ exp(u)`."""
-    if not (ratio := _ratio(term)) or not (scores := _argument(ratio[0], exp)):
-        return None
-    total = _unshaped(bare(ratio[1]))
-    if (
-        _argument(_argument(total, reductions.total), exp) is not scores
-        or scores.dtype != term.dtype
-    ):
-        return None
-    axes = bare(total).settings["axis"]
-    kept = tuple(1 if i in axes else n for i, n in enumerate(scores.shape))
-    if _padded(ratio[1], len(kept)) != kept:  # a sum that is broadcast along the wrong axis
-        return None
-    return make(activations.softmax, scores, settings={"axis": axes})
-
-
-def drop_shift(term: Term) -> Term | None:
-    """`softmax(u - c)` is `softmax(u)`, where `c` is the same for all that compete."""
-    if term.op is not activations.softmax or bare(term.args[0]).op is not ops.subtract:
-        return None
-    scores, shift = bare(term.args[0]).args
-    lengths = _padded(shift, len(term.shape))
-    is_same = (scores.shape, scores.dtype) == (term.shape, term.dtype)
-    if is_same and all(lengths[i] == 1 for i in term.settings["axis"]):
-        return make(term.op, scores, settings=term.settings)
-    return None
-
-
-def drop_zero(term: Term) -> Term | None:
-    """`0 + x`, which Python's `sum` starts with, is `x`."""
-    return term.args[1] if term.op is ops.add and term.args[0].number == 0 else None
-
-
-def _padded(term: Term, ndim: int) -> tuple[int, ...]:
+def padded(term: Term, ndim: int) -> tuple[int, ...]:
     return (1,) * (ndim - len(term.shape)) + term.shape
+
+
+def stray_sum(arg: Term, result: Term, reach: int = 4) -> Term | None:
+    """The reduction behind an operand, if broadcasting moves its axes for want of `keepdims`."""
+    arg = bare(arg)
+    if not 0 < len(arg.shape) < len(result.shape) or not arg.op or not reach:
+        return None
+    if arg.op.elementwise:
+        return next(filter(None, (stray_sum(x, result, reach - 1) for x in arg.args)), None)
+    axes = arg.settings["axis"] if arg.settings.get("keepdims") is False else ()
+    is_lined_up = tuple(axes) == tuple(range(len(axes)))
+    return None if is_lined_up or len(arg.args[0].shape) != len(result.shape) else arg
 
 
 # Numbers and shapes
 
 
-def _is_reshape(term: Term) -> bool:
+def is_reshape(term: Term) -> bool:
     if term.op is indexing.getitem:
-        return all(part in (None, Ellipsis, _ALL) for part in term.settings["key"])
+        return _keeps_all(term.settings["key"])
     return term.op is shapes.reshape
 
 
-def _unshaped(term: Term) -> Term:
-    return term.args[0] if _is_reshape(term) else term
+def _keeps_all(key: indexing.Key) -> bool:
+    return all(part in (None, Ellipsis, _ALL) for part in key)
+
+
+def unshaped(term: Term) -> Term:
+    return term.args[0] if is_reshape(term) else term
 
 
 def fold_numbers(term: Term) -> Term | None:
@@ -144,7 +69,7 @@ def fold_numbers(term: Term) -> Term | None:
         return None
     if term.op is reductions.total:
         count = term.args[0].sample.size // max(term.sample.size, 1)
-        return filled(exact(value * count), term.shape, term.dtype)
+        return filled(added_up(value, count), term.shape, term.dtype)
     is_moved = term.op in (shapes.reshape, shapes.transpose, indexing.getitem)
     is_cast = term.op is ops.astype and term.dtype.kind == "f"
     return term.args[0] if is_moved or is_cast else None
@@ -152,14 +77,44 @@ def fold_numbers(term: Term) -> Term | None:
 
 def drop_reshape(term: Term) -> Term | None:
     """Two reshapes are one, and one that only puts axes in front is a broadcast."""
-    if not _is_reshape(term):
+    if not is_reshape(term):
         return None
-    source = _unshaped(term.args[0])
-    if _padded(source, len(term.shape)) == term.shape:
+    source = unshaped(term.args[0])
+    if source.op is shapes.broadcast_to and not source.args[0].shape:
+        return source.args[0]
+    if padded(source, len(term.shape)) == term.shape:
         return source
     if source is term.args[0]:
         return None
     return make(shapes.reshape, source, settings={"shape": term.shape})
+
+
+def unscatter(term: Term) -> Term | None:
+    """The gradient of an index that only adds axes is a reshape."""
+    if term.op is not indexing.scatter_add or not _keeps_all(term.settings["key"]):
+        return None
+    if term.args[0].sample.size != term.sample.size:
+        return None
+    return make(shapes.reshape, term.args[0], settings={"shape": term.shape})
+
+
+def join_sums(term: Term) -> Term | None:
+    """A sum of sums is one sum, and so is a sum that is reshaped to drop or keep axes."""
+    is_sum = term.op is reductions.total
+    if not (is_sum or is_reshape(term)) or (inner := term.args[0]).op is not reductions.total:
+        return None
+    x, done = inner.args[0], inner.settings["axis"]
+    left = [i for i in range(len(x.shape)) if inner.settings["keepdims"] or i not in done]
+    axes = {*done, *(left[i] for i in term.settings["axis"])} if is_sum else {*done}
+    ones = {i for i, n in enumerate(x.shape) if n == 1}
+    for summed, keepdims in ((axes, False), (axes, True), (axes | ones, False)):
+        shape = tuple(
+            1 if i in summed else n for i, n in enumerate(x.shape) if keepdims or i not in summed
+        )
+        if shape == term.shape:
+            settings = {"axis": tuple(sorted(summed)), "keepdims": keepdims}
+            return make(reductions.total, x, settings=settings)
+    return None
 
 
 def pull_out_numbers(term: Term) -> Term | None:
@@ -203,7 +158,7 @@ def pick_entry(term: Term) -> Term | None:
 
 def undo_log_softmax(term: Term) -> Term | None:
     """`exp(log_softmax(u))` is `softmax(u)`."""
-    if scores := _argument(_argument(term, exp), activations.log_softmax):
+    if scores := argument(argument(term, exp), activations.log_softmax):
         return make(activations.softmax, scores, settings=bare(term.args[0]).settings)
     return None
 
@@ -243,7 +198,7 @@ def keep_batch_axes(term: Term) -> Term | None:
     if term.op is not shapes.reshape or term.args[0].op not in MATMULS:
         return None
     product = term.args[0]
-    rows, matrix = _unshaped(product.args[0]), product.args[1]
+    rows, matrix = unshaped(product.args[0]), product.args[1]
     if len(matrix.shape) != 2 or len(term.shape) <= 2:
         return None
     is_stacked = (rows.shape, term.shape[-1]) == (
@@ -259,7 +214,7 @@ def _vector(term: Term, axis: int) -> Term | None:
         return _vector(term.args[0], 1 - axis)
     if len(term.shape) == 1:
         return term if axis == 1 else None
-    source = term.args[0] if term.op is shapes.broadcast_to else _unshaped(term)
+    source = term.args[0] if term.op is shapes.broadcast_to else unshaped(term)
     is_vector = len(term.shape) == 2 and term.shape[1 - axis] == 1
     return source if is_vector and source.shape == (term.shape[axis],) else None
 
@@ -281,7 +236,7 @@ def spot_matrix_times_vector(term: Term) -> Term | None:
     (left, matrix), vector = product.args, None
     if term.op is reductions.total and term.settings["axis"] == (0,) and product.op in MULTIPLIES:
         vector = _vector(left, 0) if matrix.shape == product.shape else None
-    elif _is_reshape(term) and product.op in MATMULS:
+    elif is_reshape(term) and product.op in MATMULS:
         vector = _vector(left, 1)
     if vector and len(matrix.shape) == 2 and matrix.shape[:1] == vector.shape:
         return make(DOT, transposed(matrix), vector)
@@ -311,12 +266,13 @@ def push_slice(term: Term) -> Term | None:
     return make(term.args[0].op, transposed(columns), right)
 
 
-FORWARD: tuple[Rewrite, ...] = (spot_sigmoid, spot_tanh, spot_softmax, drop_shift, drop_zero)
 BACKWARD: tuple[Rewrite, ...] = (
+    unscatter,
     fold_numbers,
     spot_outer,
     spot_matrix_times_vector,
     drop_reshape,
+    join_sums,
     push_transpose,
     keep_batch_axes,
     push_slice,

@@ -1,6 +1,5 @@
-"""Writes a derivation as a stand-alone NumPy module, through the compiler's printer."""
+"""Writes a derivation as a stand-alone NumPy module, through the printer of staged programs."""
 
-import inspect
 import keyword
 import re
 import textwrap
@@ -10,18 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.printer import INFIX, Printer, subscript
-from ..compiler.program import Instruction
 from ..errors import GraphError, UnsupportedError
 from ..ops import arithmetic, indexing, reductions, shapes
-from . import recipes
+from ..staging.program import Instruction
 from .chain import Backward, Delta, Forward, name_parts
 from .lowering import lower
+from .standalone import RECIPES, Standalone
 from .terms import LET, Term, in_order, is_weak
 
-_RECIPES = dict(inspect.getmembers(recipes, inspect.isfunction))
 _RESERVED = {
-    *_RECIPES,
+    *RECIPES,
     *keyword.kwlist,
     "np",
     "gradients",
@@ -33,12 +30,9 @@ _RESERVED = {
 _WIDTH = 100
 
 # Python's precedence, from the loosest.
-_SIGNS = ["< <= > >= == !=", "|", "&", "+ -", "* / @"]
-_BINDING: dict[Any, int] = {
-    f: i for f, sign in INFIX.items() for i, signs in enumerate(_SIGNS) if sign in signs.split()
-}
-_NEGATION, _POWER, _ATOM = range(len(_SIGNS), len(_SIGNS) + 3)
-_BINDING |= {np.negative: _NEGATION, np.power: _POWER}
+_PRECEDENCE = ["< <= > >= == !=", "|", "&", "+ -", "* / @ // %", "negative", "**"]
+_BINDING = {sign: i for i, signs in enumerate(_PRECEDENCE) for sign in signs.split()}
+_NEGATION, _POWER, _ATOM = _BINDING["negative"], _BINDING["**"], len(_PRECEDENCE)
 _METHODS = (
     shapes.transpose, shapes.reshape, arithmetic.astype, indexing.getitem, reductions.total,
     reductions.amax, reductions.amin, reductions.mean,
@@ -54,17 +48,16 @@ def _is_keyword(name: str) -> bool:
 def _binding(term: Term) -> int:
     if term.op is None or term.op is LET:
         return _NEGATION if is_weak(term) and repr(term.sample).startswith("-") else _ATOM
-    is_own_function = term.op.name == "times_matrix"
-    return _ATOM if is_own_function else _BINDING.get(term.op.forward, _ATOM)
+    return _NEGATION if term.op is arithmetic.negative else _BINDING.get(term.op.sign, _ATOM)
 
 
-class _Writer(Printer):
-    """Nests the terms that have no name, and calls recipes for what NumPy lacks."""
+class _Writer(Standalone):
+    """Nests the terms that have no name."""
 
     def __init__(self, inputs: list[Term]) -> None:
         super().__init__({x: x.name for x in inputs if _is_keyword(x.name)})
         self._taken |= _RESERVED
-        self.recipes = {"given": None}
+        self.need(None, "given")
 
     def identifier(self, name: str) -> str:
         stem = f"d_{name}" if isinstance(name, Delta) else name
@@ -74,12 +67,6 @@ class _Writer(Printer):
         if stem in self._taken:
             return self.fresh(stem)
         self._taken.add(stem)
-        return stem
-
-    def need(self, value: Any, stem: str) -> str:
-        if stem not in _RECIPES:
-            raise UnsupportedError(f"{value!r} has no spelling in plain NumPy.")
-        self.recipes |= dict.fromkeys(["times"] * (stem == "times_matrix") + [stem])
         return stem
 
     def name(self, term: Any) -> str:
@@ -133,15 +120,9 @@ class _Writer(Printer):
         op, settings = instruction.op, instruction.settings
         if op is arithmetic.power:
             return "**".join(self.operands(instruction))
-        if op is indexing.scatter_add:
-            values, *arrays = self.operands(instruction)
-            index = f"np.s_[{subscript(settings['key'], arrays)}]"
-            return f"{self.need(op, op.name)}({values}, {index}, {settings['shape']})"
         if op is reductions.mean:
             options = ", ".join(f"{name}={value}" for name, value in settings.items())
             return f"{self.operands(instruction)[0]}.mean({options})"
-        if op.name == "times_matrix":
-            return f"{self.need(op, op.name)}({', '.join(self.operands(instruction))})"
         return super().expression(instruction)
 
 
@@ -158,10 +139,11 @@ def _tidy(term: Any) -> dict[str, Any]:
 
 def _check(forward: Forward, terms: list[Term]) -> None:
     """Refuse what would be right only for the numbers of this run."""
+    lost = forward.translation.lost
     for term in terms:
-        if term in forward.reading.lost:
+        if term in lost:
             raise GraphError(
-                f"The graph holds a result of {forward.reading.lost[term]} (shape {term.shape}), "
+                f"The graph holds a result of {lost[term]} (shape {term.shape}), "
                 "but not how it was made, so the source could not work it out for new inputs. "
                 "That happens after detach() and no_grad(), and to large results with no "
                 'gradient. Label it, as with .named("c"), to make it an argument of gradients().'
@@ -212,16 +194,16 @@ def _steps(writer: _Writer, terms: list[Term], seed: Term) -> list[str]:
 
 
 def write_source(forward: Forward) -> str:
-    gradients = Backward(forward, trust_data=False).gradients
+    gradients = Backward(forward.root, forward.seed, forward.translation.trainable, None).gradients
     roots, is_wild = lower(list(gradients.values()))
     named = name_parts(roots, lambda term: "v" if term.op else "c")
     roots = [named[root] for root in roots]
     terms = in_order(roots)
     _check(forward, terms)
 
-    inputs = forward.reading.inputs + [forward.seed] * bool(forward.seed.name)
+    inputs = forward.translation.inputs + [forward.seed] * bool(forward.seed.name)
     writer = _Writer(inputs)
-    optional = [x for x in inputs if x in forward.reading.optional or x is forward.seed]
+    optional = [x for x in inputs if x in forward.translation.optional or x is forward.seed]
     defaults = {x: writer.fresh(f"default_{writer.name(x)}") for x in optional}
     arrays = defaults | {x: writer.name(x) for x in terms if x.name and x.constant is not None}
     function = [
@@ -234,6 +216,5 @@ def write_source(forward: Forward) -> str:
         "    }",
     ]
     constants = "\n".join(_wrapped(f"{name} = {writer.array(x)}") for x, name in arrays.items())
-    helpers = [inspect.getsource(_RECIPES[name]).strip() for name in writer.recipes]
     head = f"import numpy as np\n\n{constants}".strip()
-    return "\n\n\n".join([head, "\n".join(function), *helpers]) + "\n"
+    return "\n\n\n".join([head, "\n".join(function), *writer.helpers()]) + "\n"

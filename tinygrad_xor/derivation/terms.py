@@ -1,6 +1,7 @@
 """Formulas as data. Equal formulas are one object, and each holds its value in the user's run."""
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -10,10 +11,12 @@ import numpy as np
 
 from ..autograd.mode import using
 from ..autograd.tensor import as_tensor
-from ..compiler.program import Program, Var
-from ..compiler.recorder import Recorder
-from ..ops import Array, Op, Shape, arithmetic, shapes
+from ..ops import Array, Op, Rule, Shape, arithmetic, shapes
 from ..ops.op import Primitive, quiet
+from ..staging.program import Program, Var
+from ..staging.recorder import Recorder
+from ..trees import post_order
+from .sizes import exact
 
 Number: TypeAlias = Fraction | float  # a Fraction where it comes from counting, as a mean's 1/N
 
@@ -27,6 +30,14 @@ LET = Op("let", lambda x: x, (lambda g, out, x: g,))  # gives its argument a nam
 OUTER = Op("outer", np.outer, ())
 DOT = Op("times_matrix", np.matmul, ())  # of a matrix and a vector
 OVER = Op("over", _over, (), elementwise=True)
+
+
+class Shortcut(Op):
+    """It is written as its first argument, and sends its gradient straight to its second."""
+
+    @classmethod
+    def of(cls, name: str, rule: Rule) -> "Shortcut":
+        return cls(name, lambda shown, *others, **settings: shown, (None, rule))
 
 
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
@@ -46,6 +57,30 @@ _known: "weakref.WeakValueDictionary[Hashable, Term]" = weakref.WeakValueDiction
 _HUGE = 1_000_000
 
 
+class Namespace:
+    """Hands out each name once."""
+
+    def __init__(self, reserved: Any = ()) -> None:
+        self.reserved, self.taken = set(reserved), set[str]()
+        self._counts: Counter[str] = Counter()
+
+    def claim(self, name: str) -> str:
+        """The user's `name`, with a number after it if it has been used before."""
+        if name in self.taken:
+            self._counts[f"{name}_"] = self._counts[f"{name}_"] or 1
+            return self.invent(f"{name}_", numbered=True)
+        self.taken.add(name)
+        return name
+
+    def invent(self, stem: str, numbered: bool = False) -> str:
+        name = None if numbered else stem
+        while name is None or name in self.taken or name in self.reserved:
+            self._counts[stem] += 1
+            name = f"{stem}{self._counts[stem]}"
+        self.taken.add(name)
+        return name
+
+
 def leaf(sample: Array, name: str = "", is_constant: bool = False) -> Term:
     sample = np.asarray(sample)
     return Term(sample.shape, sample.dtype, sample if is_constant else None, sample, name=name)
@@ -60,19 +95,6 @@ def bare(term: Term) -> Term:
     while term.op is LET:
         term = term.args[0]
     return term
-
-
-def exact(value: Any) -> Number:
-    """A whole number, or a rounded ratio of small ones, as a Fraction. Anything else as a float."""
-    if isinstance(value, Fraction):
-        return value if max(abs(value.numerator), value.denominator) < 2**53 else float(value)
-    value = float(str(value) if isinstance(value, np.floating) else value)  # float32's 0.1 is 0.1
-    if not abs(value) < 2**53:
-        return value
-    if value.is_integer():
-        return Fraction(int(value))
-    ratio = Fraction(value).limit_denominator(10_000)
-    return ratio if float(ratio) == value and len(repr(value)) > 12 else value
 
 
 def number(value: Any) -> Term:
@@ -142,17 +164,9 @@ def fit(term: Term, like: Var) -> Term:
     return make(shapes.broadcast_to, term, settings={"shape": like.shape})
 
 
-def in_order(roots: Iterable[Term]) -> list[Term]:
-    """`roots` and all their parts, each after its own parts."""
-    done: dict[Term, None] = {}
-    pending = [(root, False) for root in roots][::-1]
-    while pending:
-        term, is_ready = pending.pop()
-        if is_ready:
-            done[term] = None
-        elif term not in done:
-            pending += [(term, True), *((arg, False) for arg in reversed(term.args))]
-    return list(done)
+def in_order(roots: Iterable[Term], stops: Iterable[Term] = ()) -> list[Term]:
+    """`roots` and all their parts, each after its own parts. It does not look into `stops`."""
+    return post_order(roots, lambda term: term.args, stops)
 
 
 def with_rules(term: Term) -> list[int]:
@@ -169,10 +183,12 @@ def needing_gradients(terms: list[Term], trainable: Iterable[Term]) -> set[Term]
     return found
 
 
-def rebuild(roots: Iterable[Term], change: Callable[[Term, Term], Term]) -> dict[Term, Term]:
+def rebuild(
+    roots: Iterable[Term], change: Callable[[Term, Term], Term], stops: Iterable[Term] = ()
+) -> dict[Term, Term]:
     """What each term becomes under `change(old, new)`, where `new` has the changed parts."""
-    results: dict[Term, Term] = {}
-    for old in in_order(roots):
+    results = {term: term for term in stops}
+    for old in in_order(roots, results)[len(results) :]:
         new, args = old, tuple(results[arg] for arg in old.args)
         if old.op is LET and args != old.args:
             new = let(old.name, args[0])

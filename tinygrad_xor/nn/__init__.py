@@ -1,11 +1,18 @@
 """Modules: layers, containers and initialisers."""
 
+from functools import partial
+
+from ..habits import no_such_name
 from . import init
+from .attention import MultiheadAttention
 from .containers import MLP, ModuleList, Sequential
-from .layers import BatchNorm1d, Conv2d, Embedding, LayerNorm, Linear
+from .ensemble import Ensemble
+from .layers import BatchNorm1d, BatchNorm2d, Conv1d, Conv2d, Embedding, LayerNorm, Linear
 from .module import Module, Parameter
+from .recurrent import GRU, LSTM, RNN
 from .stateless import (
     GELU,
+    AvgPool2d,
     Dropout,
     Flatten,
     Identity,
@@ -14,13 +21,17 @@ from .stateless import (
     MaxPool2d,
     ReLU,
     Sigmoid,
+    SiLU,
     Softmax,
     Softplus,
     Tanh,
 )
 
+__getattr__ = partial(no_such_name, __name__, "nn")
+
 __all__ = [
-    "GELU", "MLP", "BatchNorm1d", "Conv2d", "Dropout", "Embedding", "Flatten", "Identity",
-    "LayerNorm", "LeakyReLU", "Linear", "LogSoftmax", "MaxPool2d", "Module", "ModuleList",
-    "Parameter", "ReLU", "Sequential", "Sigmoid", "Softmax", "Softplus", "Tanh", "init",
+    "GELU", "GRU", "LSTM", "MLP", "RNN", "AvgPool2d", "BatchNorm1d", "BatchNorm2d", "Conv1d",
+    "Conv2d", "Dropout", "Embedding", "Ensemble", "Flatten", "Identity", "LayerNorm", "LeakyReLU",
+    "Linear", "LogSoftmax", "MaxPool2d", "Module", "ModuleList", "MultiheadAttention", "Parameter",
+    "ReLU", "Sequential", "SiLU", "Sigmoid", "Softmax", "Softplus", "Tanh", "init",
 ]  # fmt: skip

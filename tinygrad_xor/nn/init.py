@@ -9,8 +9,9 @@ import math
 from typing import Any
 
 from ..autograd import Tensor, no_grad
-from ..autograd.random import rand, randn
 from ..errors import ArgumentError, ShapeError, UnsupportedError
+from ..functional.random import rand, randn
+from .module import StackedParameter
 
 
 def constant_(tensor: Tensor, val: Any) -> Tensor:
@@ -41,13 +42,14 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 
 
 def _fans(tensor: Tensor) -> dict[str, int]:
-    if tensor.ndim < 2:
+    shape = tensor.shape[isinstance(getattr(tensor, "owner", tensor), StackedParameter) :]
+    if len(shape) < 2:
         raise ShapeError(
-            f"This initialiser needs a weight of shape (out, in, ...), not {tensor.shape}. "
+            f"This initialiser needs a weight of shape (out, in, ...), not {shape}. "
             "For a bias, use zeros_ or uniform_."
         )
-    field = math.prod(tensor.shape[2:])
-    return {"fan_in": max(tensor.shape[1] * field, 1), "fan_out": max(tensor.shape[0] * field, 1)}
+    field = math.prod(shape[2:])
+    return {"fan_in": max(shape[1] * field, 1), "fan_out": max(shape[0] * field, 1)}
 
 
 def calculate_gain(nonlinearity: str, param: float = 0.01) -> float:

@@ -2,16 +2,20 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
 
 from ..autograd import Node, Tensor, Value, no_grad
-from ..autograd.convert import to_dtype
 from ..autograd.mode import MODE, Mode, current
-from ..autograd.state import clear_grad, load_state, snapshot
 from ..errors import UnsupportedError
+from ..functional.state import clear_grad, load_state, snapshot
+from ..habits import check_keywords, with_habits
+from ..numpy_api.convert import to_dtype
+from ..text import counted
+from ..trees import entries
 
 
 class Parameter(Tensor):
@@ -30,15 +34,25 @@ class Parameter(Tensor):
         self.requires_grad = requires_grad
 
 
+class StackedParameter(Parameter):
+    """The same parameter of each member of an Ensemble, along a first axis."""
+
+    __slots__ = ()
+
+
 class Buffer(Tensor):
     """A Tensor that a Module saves but does not train, such as a running mean."""
 
     __slots__ = ()
 
 
+# The ids of what stands in the place of parameters just now, as under `functional_call`.
+STAND_INS: ContextVar[frozenset[int]] = ContextVar("stand_ins", default=frozenset())
+
+
 def _is_parameter(member: Any) -> bool:
-    is_trainable_leaf = isinstance(member, Node) and member.op is None and member.requires_grad
-    return isinstance(member, Parameter) or is_trainable_leaf
+    is_trainable_leaf = isinstance(member, Node) and member.op is None and member._keeps_grad
+    return isinstance(member, Parameter) or is_trainable_leaf or id(member) in STAND_INS.get()
 
 
 def _would_not_train(member: Any) -> bool:
@@ -53,11 +67,12 @@ def _contents(name: str, member: Any) -> Iterator[tuple[str, Any]]:
         yield name, member
     elif isinstance(member, np.ndarray) and member.dtype == object:
         yield from _contents(name, member.tolist())
-    elif isinstance(member, list | tuple | dict):
-        for key, item in member.items() if isinstance(member, dict) else enumerate(member):
+    else:
+        for key, item in entries(member):
             yield from _contents(f"{name}.{key}", item)
 
 
+@with_habits("model")
 class Module:
     """The base of layers and models. Set attributes in `__init__`, and write `forward`.
 
@@ -70,18 +85,37 @@ class Module:
     (6.0, ['factor'])
     """
 
-    training = True
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        if options and cls.__module__.startswith(f"{__package__}."):
+            check_keywords(options, besides=cls.__init__)
+        module = super().__new__(cls)
+        vars(module)["training"] = cls.training is not False  # type: ignore[comparison-overlap]
+        return module
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and batch norm act as they do in training. See `train` and `eval`."""
+        if journal := current().journal:  # `forward` may have been called directly
+            journal.enter(self)
+        return vars(self)["training"]
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        vars(self)["training"] = training
 
     def forward(self, *args: Any, **options: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} cannot be called: give it a forward method.")
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         mode = current()  # nodes made in `forward` note that they were made here
-        token = MODE.set(Mode(mode.grad, (self, mode.scope), mode.watcher, mode.in_transform))
+        if mode.journal:
+            mode.journal.enter(self)
+        scope = self, mode.scope
         try:
+            MODE.set(Mode(mode.grad, scope, mode.watcher, mode.in_transform, mode.journal))
             return self.forward(*args, **options)
         finally:
-            MODE.reset(token)
+            MODE.set(mode)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A parameter or buffer never drops out of `state_dict` by being assigned to."""
@@ -96,8 +130,13 @@ class Module:
         elif isinstance(old, Parameter) and _would_not_train(value):
             raise UnsupportedError(
                 f"{name} is a parameter, and other numbers in its place would never train. "
-                f"Write {name}.data = ... or {name} = tx.nn.Parameter(...)."
+                "To run the module on other weights, and differentiate by them, use "
+                f"tx.functional_call. To start {name} afresh, write {name}.data = ..."
             )
+        elif name == "requires_grad" and isinstance(value, bool):
+            self.requires_grad_(value)
+        elif journal := current().journal:
+            journal.assign(self, name)
         super().__setattr__(name, value)
 
     def _members(self) -> list[tuple[str, Any]]:
@@ -202,7 +241,7 @@ class Module:
     def _describe(self, above: tuple["Module", ...]) -> str:
         sizes = [(np.size(p), p.requires_grad) for p in self.parameters()]
         count, frozen = sum(n for n, _ in sizes), sum(n for n, trains in sizes if not trains)
-        note = f"  # {count:,} parameter{'s' * (count != 1)}" if count else ""
+        note = f"  # {counted(count, 'parameter')}" if count else ""
         note += f", {frozen:,} frozen" if frozen else ""
         lines = []
         for name, child in self._members():

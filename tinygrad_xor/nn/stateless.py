@@ -1,12 +1,14 @@
 """Layers with no weights: each holds the settings of one function."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
-from ..autograd import Tensor, as_tensor, functions
-from ..autograd.numpy_api.table import one_axis
+from ..autograd import Tensor, as_tensor
+from ..calls import one_call
 from ..errors import ArgumentError
+from ..functional import functions, windows
+from ..numpy_api.table import one_axis
 from .module import Module
 
 
@@ -27,6 +29,12 @@ class Sigmoid(Stateless):
     """`tx.sigmoid` as a layer."""
 
     forward = staticmethod(functions.sigmoid)
+
+
+class SiLU(Stateless):
+    """`tx.silu` as a layer."""
+
+    forward = staticmethod(functions.silu)
 
 
 class Tanh(Stateless):
@@ -71,6 +79,7 @@ class Softplus(Stateless):
         if not self.beta:
             raise ArgumentError("Softplus divides by beta, so it cannot be 0.")
 
+    @one_call
     def forward(self, x: Any) -> Any:
         if self.beta == 1:
             return functions.softplus(x)
@@ -116,7 +125,7 @@ class Dropout(Stateless):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        functions.dropout(0.0, self.p, training=False)  # refuses a bad probability now
+        functions.check_probability(self.p)
 
     def forward(self, x: Any) -> Any:
         return functions.dropout(x, self.p, self.training)
@@ -132,4 +141,19 @@ class MaxPool2d(Stateless):
     dilation: Any = 1
 
     def forward(self, x: Any) -> Tensor:
-        return functions.max_pool2d(x, self.kernel_size, self.stride, self.padding, self.dilation)
+        return windows.max_pool2d(x, self.kernel_size, self.stride, self.padding, self.dilation)
+
+
+@dataclass(eq=False, repr=False)
+class AvgPool2d(Stateless):
+    """`tx.avg_pool2d` as a layer."""
+
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+    _: KW_ONLY
+    count_include_pad: bool = True
+
+    def forward(self, x: Any) -> Tensor:
+        settings = self.kernel_size, self.stride, self.padding
+        return windows.avg_pool2d(x, *settings, count_include_pad=self.count_include_pad)

@@ -3,6 +3,7 @@
 from . import (
     activations,
     arithmetic,
+    factors,
     indexing,
     linalg,
     logic,
@@ -10,6 +11,7 @@ from . import (
     random,
     reductions,
     shapes,
+    special,
     transcendental,
 )
 from .op import OPS, Array, Op, Rule, Shape, primitive
@@ -22,6 +24,7 @@ __all__ = [
     "Shape",
     "activations",
     "arithmetic",
+    "factors",
     "indexing",
     "linalg",
     "logic",
@@ -30,5 +33,6 @@ __all__ = [
     "random",
     "reductions",
     "shapes",
+    "special",
     "transcendental",
 ]

@@ -27,12 +27,36 @@ def _softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-relu = elementwise(_relu, lambda g, out, x: times(g, x > 0), composite=True)
+relu = elementwise(_relu, lambda g, out, x: times(g, x > 0), composite=True, letter="h")
 leaky_relu = elementwise(
-    _leaky_relu, lambda g, out, x, slope: np.where(x > 0, g, times(g, slope)), composite=True
+    _leaky_relu,
+    lambda g, out, x, slope: np.where(x > 0, g, times(g, slope)),
+    composite=True,
+    letter="h",
 )
-sigmoid = elementwise(_sigmoid, lambda g, out, x: times(g, out * (1 - out)), composite=True)
-softplus = elementwise(_softplus, lambda g, out, x: times(g, sigmoid(x)), composite=True)
+sigmoid = elementwise(
+    _sigmoid,
+    lambda g, out, x: times(g, out * (1 - out)),
+    composite=True,
+    saturates=True,
+    letter="h",
+)
+softplus = elementwise(
+    _softplus, lambda g, out, x: times(g, sigmoid(x)), composite=True, letter="h"
+)
+
+
+@quiet
+def _silu(x: Array) -> Array:
+    return times(x, sigmoid(x))
+
+
+silu = elementwise(
+    _silu,
+    lambda g, out, x: times(g, sigmoid(x) + times(out, sigmoid(-x))),
+    composite=True,
+    letter="h",
+)
 
 
 def _lead(x: Array, y: Array) -> Array:
@@ -84,7 +108,30 @@ normal_cdf: Op = elementwise(
     _normal_cdf, lambda g, out, x: times(g, _normal_pdf(x)), composite=True
 )
 gelu = elementwise(
-    _gelu, lambda g, out, x: times(g, normal_cdf(x) + times(x, _normal_pdf(x))), composite=True
+    _gelu,
+    lambda g, out, x: times(g, normal_cdf(x) + times(x, _normal_pdf(x))),
+    composite=True,
+    letter="h",
+)
+
+
+_ERF_SERIES = [
+    2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(13)
+]
+
+
+@quiet
+def _erf(x: Array) -> Array:
+    near = np.minimum(np.maximum(x * 1.0, -0.5), 0.5)  # where a difference from 1 would lose digits
+    square = near * near
+    series = near * functools.reduce(lambda partial, c: partial * square + c, _ERF_SERIES[::-1])
+    return np.where(near == x, series, 2 * normal_cdf(math.sqrt(2) * x) - 1)
+
+
+erf = elementwise(
+    _erf,
+    lambda g, out, x: times(g, 2 / math.sqrt(math.pi) * np.exp(-x * x)),
+    composite=True,
 )
 
 
@@ -134,6 +181,6 @@ def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) 
     return times(restore_axes(g, x, axis), softmax(x, axis=axis))
 
 
-softmax: Op = declare(_softmax, _softmax_rule, composite=True)
+softmax: Op = declare(_softmax, _softmax_rule, composite=True, letter="p")
 log_softmax = declare(_log_softmax, _log_softmax_rule, composite=True)
 logsumexp = declare(_logsumexp, _logsumexp_rule, composite=True)

@@ -1,17 +1,17 @@
-"""Matrix products and solves."""
+"""Matrix products."""
 
 import math
 
 import numpy as np
 
 from .arithmetic import times
-from .op import Array, Op, declare, is_extreme, require
+from .op import Array, Op, declare, is_extreme, is_quick
 
 
 def _times_matrix(a: Array, b: Array) -> Array:
     """`a @ b` for matrices, in which zero absorbs as it does in `times`."""
     out = a.dot(b) if a.ndim == b.ndim == 2 else a @ b  # `dot` starts quicker
-    if not is_extreme(out):
+    if is_quick() or not is_extreme(out):
         return out
     tame = np.isfinite(a).all((*range(a.ndim - 1),)) & np.isfinite(b.mT).all((*range(b.ndim - 1),))
     out = a[..., tame] @ b[..., tame, :]
@@ -20,13 +20,21 @@ def _times_matrix(a: Array, b: Array) -> Array:
     return out
 
 
+def _product(a: Array, b: Array) -> Array:
+    """`times_matrix` of two matrices."""
+    if not is_quick():
+        return times_matrix(a, b)
+    is_flat = len(b) > 1000 and len(a) < b.shape[1] and b.flags.f_contiguous
+    return b.T.dot(a.T).T if is_flat else a.dot(b)  # BLAS is twice as quick at a tall result
+
+
 def _rows(x: Array) -> Array:
     """`x` as a matrix, with all its leading axes in one."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _rows_times(g: Array, matrix: Array) -> Array:
-    out = times_matrix(_rows(g), matrix)
+    out = _product(_rows(g), matrix)
     return out if g.ndim == 2 else out.reshape(*g.shape[:-1], matrix.shape[1])
 
 
@@ -44,7 +52,7 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
     if a.ndim == 1:
         return times(a[:, None], g[..., None, :])
     if b.ndim == 2:
-        return times_matrix(_rows(a).T, _rows(g))
+        return _product(_rows(a).T, _rows(g))
     return times_matrix(a.mT, g)
 
 
@@ -54,39 +62,12 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
     return product + bias[0] if bias else product
 
 
-matmul = declare(np.matmul, _left_rule, _right_rule)
+matmul = declare(np.matmul, _left_rule, _right_rule, sign="@")
 times_matrix: Op = declare(_times_matrix, _left_rule, _right_rule, composite=True)
 linear = declare(
     _linear,
     lambda g, out, x, weight, *bias: _rows_times(g, weight),
-    lambda g, out, x, weight, *bias: times_matrix(_rows(g).T, _rows(x)),
+    lambda g, out, x, weight, *bias: _product(_rows(g).T, _rows(x)),
     lambda g, out, x, weight, bias: g,
     composite=True,
 )
-
-
-def _log_abs_det(a: Array) -> Array:
-    return np.linalg.slogdet(a).logabsdet
-
-
-def _log_abs_det_rule(g: Array, out: Array, a: Array) -> Array:
-    message = "A determinant is differentiated through the inverse, and this matrix has none."
-    require(out != -np.inf, out, message=message + " Add a small multiple of np.eye(n).")
-    return times(g[..., None, None], inv(a).mT)
-
-
-def _det_sign(a: Array) -> Array:
-    return np.linalg.slogdet(a).sign
-
-
-solve: Op = declare(  # `b` is a matrix here, never a vector
-    np.linalg.solve,
-    lambda g, out, a, b: -times_matrix(solve(a.mT, g), out.mT),
-    lambda g, out, a, b: solve(a.mT, g),
-    may_refuse=True,
-)
-inv = declare(
-    np.linalg.inv, lambda g, out, a: -times_matrix(times_matrix(out.mT, g), out.mT), may_refuse=True
-)
-log_abs_det = declare(_log_abs_det, _log_abs_det_rule)
-det_sign = declare(_det_sign)

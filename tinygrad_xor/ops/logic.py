@@ -5,12 +5,12 @@ import numpy as np
 from .arithmetic import times
 from .op import Array, elementwise
 
-equal = elementwise(np.equal)
-not_equal = elementwise(np.not_equal)
-less = elementwise(np.less)
-less_equal = elementwise(np.less_equal)
-greater = elementwise(np.greater)
-greater_equal = elementwise(np.greater_equal)
+equal = elementwise(np.equal, sign="==")
+not_equal = elementwise(np.not_equal, sign="!=")
+less = elementwise(np.less, sign="<")
+less_equal = elementwise(np.less_equal, sign="<=")
+greater = elementwise(np.greater, sign=">")
+greater_equal = elementwise(np.greater_equal, sign=">=")
 isnan = elementwise(np.isnan)
 isinf = elementwise(np.isinf)
 isfinite = elementwise(np.isfinite)
@@ -18,8 +18,8 @@ logical_and = elementwise(np.logical_and)
 logical_or = elementwise(np.logical_or)
 logical_xor = elementwise(np.logical_xor)
 logical_not = elementwise(np.logical_not)
-bitwise_and = elementwise(np.bitwise_and)
-bitwise_or = elementwise(np.bitwise_or)
+bitwise_and = elementwise(np.bitwise_and, sign="&")
+bitwise_or = elementwise(np.bitwise_or, sign="|")
 bitwise_xor = elementwise(np.bitwise_xor)
 invert = elementwise(np.invert)
 right_shift = elementwise(np.right_shift)
@@ -29,6 +29,7 @@ where = elementwise(
     None,
     lambda g, out, condition, x, y: np.where(condition, g, 0.0),
     lambda g, out, condition, x, y: np.where(condition, 0.0, g),
+    moves=(1, 2),
 )
 
 

@@ -5,12 +5,20 @@ import itertools
 
 import numpy as np
 
-from .indexing import getitem
-from .op import Array, Op, Shape, declare
+from .indexing import VIEW, getitem
+from .op import Array, Op, Shape, declare, is_quick
 
 
 def _reshape(x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
+
+
+def _reshape_rule(g: Array, out: Array, x: Array, shape: Shape) -> Array:
+    if not is_quick() or x.size < 1000 or x.flags.c_contiguous:
+        return g.reshape(x.shape)
+    part = np.empty_like(x, g.dtype)  # laid out as `x` is: mixed layouts slow NumPy sixfold
+    part[...] = g.reshape(x.shape)
+    return part
 
 
 def _transpose(x: Array, *, axes: tuple[int, ...]) -> Array:
@@ -21,9 +29,9 @@ def _transpose_rule(g: Array, out: Array, x: Array, axes: tuple[int, ...]) -> Ar
     return g.transpose([axes.index(i) for i in range(len(axes))])
 
 
-reshape = declare(_reshape, lambda g, out, x, shape: g.reshape(x.shape))
-transpose = declare(_transpose, _transpose_rule)
-broadcast_to = declare(np.broadcast_to, lambda g, out, x, shape: g)
+reshape = declare(_reshape, _reshape_rule, **VIEW)
+transpose = declare(_transpose, _transpose_rule, **VIEW)
+broadcast_to = declare(np.broadcast_to, lambda g, out, x, shape: g, **VIEW)
 
 
 def _concatenate(*pieces: Array, axis: int) -> Array:
@@ -37,13 +45,22 @@ def _piece_rule(position: int, g: Array, out: Array, *pieces: Array, axis: int) 
 
 
 MAX_PIECES = 32  # every rule is handed every piece, so longer lists are joined in rounds
-concatenate = declare(_concatenate, *(functools.partial(_piece_rule, i) for i in range(MAX_PIECES)))
+concatenate = declare(
+    _concatenate,
+    *(functools.partial(_piece_rule, i) for i in range(MAX_PIECES)),
+    moves=range(MAX_PIECES),
+)
 
 
 def _windows(x: Array, *, size: Shape, stride: Shape) -> Array:
     """The patches of images `(..., height, width)`, as `(..., rows, columns, *size)`."""
-    patches = np.lib.stride_tricks.sliding_window_view(x, size, axis=(-2, -1))
-    return patches[..., :: stride[0], :: stride[1], :, :]
+    *lead, height, width = x.shape
+    counts = [(n - k) // step + 1 for n, k, step in zip((height, width), size, stride, strict=True)]
+    if min(counts) < 1:
+        raise ValueError(f"a window of {size} is larger than the image")
+    *outer, down, across = x.strides
+    strides = (*outer, down * stride[0], across * stride[1], down, across)
+    return np.lib.stride_tricks.as_strided(x, (*lead, *counts, *size), strides, writeable=False)
 
 
 def _overlap_add(patches: Array, *, stride: Shape, shape: Shape) -> Array:
@@ -57,7 +74,11 @@ def _overlap_add(patches: Array, *, stride: Shape, shape: Shape) -> Array:
 
 
 windows: Op = declare(
-    _windows, lambda g, out, x, size, stride: overlap_add(g, stride=stride, shape=x.shape)
+    _windows,
+    lambda g, out, x, size, stride: overlap_add(g, stride=stride, shape=x.shape),
+    is_view=True,
+    on_stacks=True,
+    is_internal=True,
 )
 overlap_add: Op = declare(
     _overlap_add, lambda g, out, x, stride, shape: windows(g, size=x.shape[-2:], stride=stride)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Tensor, Value, as_tensor, no_grad
-from ..autograd.state import has_grad
+from ..autograd.mode import is_tracing
 from ..errors import ArgumentError
+from ..functional.state import has_grad
 from .optimizer import distinct_leaves
 
 
@@ -17,7 +18,7 @@ def _with_gradients(params: Any, limit: Any) -> list[Any]:
 
 
 def _set_grad(leaf: Any, gradient: Tensor) -> None:
-    leaf.grad = gradient.item() if isinstance(leaf, Value) else gradient
+    leaf.grad = gradient.item() if isinstance(leaf, Value) and not is_tracing() else gradient
 
 
 @no_grad()

@@ -8,15 +8,19 @@ import numpy as np
 
 from ..autograd import Node, Tensor, Value, no_grad
 from ..autograd.mode import current, is_tracing
-from ..autograd.numpy_api.table import roomy
-from ..autograd.state import clear_grad, has_grad, load_state, snapshot
 from ..autograd.tensor import wrap
-from ..errors import ArgumentError, CompileError, GraphError, UnsupportedError
+from ..errors import ArgumentError, GraphError, UnsupportedError
+from ..functional.state import clear_grad, has_grad, load_state, snapshot
+from ..habits import minding_keywords
+from ..numpy_api.table import roomy
 from ..ops import Array
 from ..ops.op import quiet
 from .hot import WhenHot
 
 _BELOW_ONE = ("betas", "alpha")
+# PyTorch's settings that change no number.
+_IMMATERIAL = ("capturable", "differentiable", "foreach", "fused", "initial_lr", "param_names")
+_LEAST_EPS = 1e-12  # beside which the root of a subnormal float32 is lost in rounding
 
 
 def checked_setting(name: str, value: Any) -> Any:
@@ -66,20 +70,33 @@ class Group(MutableMapping[str, Any]):
 
     def __init__(self, params: list[Any], settings: Mapping[str, Any]) -> None:
         self.params = params
-        self.rate = Tensor(checked_setting("lr", settings["lr"]))
+        self.rate = Tensor(self.checked("lr", settings["lr"]))
         self.settings = {k: checked_setting(k, v) for k, v in settings.items() if k != "lr"}
+
+    def checked(self, name: str, value: Any) -> Any:
+        """A setting. The rate may be a list, with one for each member of an Ensemble."""
+        if name != "lr" or np.ndim(value) != 1:
+            return checked_setting(name, value)
+        if odd := [np.shape(p) for p in self.params if np.shape(p)[:1] != (len(value),)]:
+            raise ArgumentError(
+                f"lr must be a number, or one for each member of an Ensemble. There are "
+                f"{len(value)} rates, but a parameter has shape {odd[0]}."
+            )
+        return [checked_setting(name, rate) for rate in np.asarray(value).tolist()]
 
     def __getitem__(self, name: str) -> Any:
         if name == "lr":
-            return self.rate.detach() if is_tracing() else self.rate.item()
+            return self.rate.detach() if is_tracing() else self.rate.tolist()
         return self.params if name == "params" else self.settings[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
         if name == "lr" and isinstance(value, Tensor) and is_tracing():
             self.rate.assign(value)
         elif name == "lr":
-            value = value.item() if isinstance(value, Tensor) else value
-            self.rate.assign(checked_setting(name, value))
+            rate = self.checked(name, value.tolist() if isinstance(value, Tensor) else value)
+            if np.ndim(rate) > self.rate.ndim:
+                self.rate = Tensor(rate)
+            self.rate.assign(rate)
         elif name in self.settings:
             self.settings[name] = checked_setting(name, value)
         else:
@@ -105,6 +122,8 @@ class Optimizer:
     `params` is a list of Tensors or Values, or a list of dicts, each with its own "params" and
     any settings that differ from the defaults.
     """
+
+    decouples_weight_decay = False
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         params = _listed(params)
@@ -159,6 +178,7 @@ class Optimizer:
         for group in self.param_groups:
             group["lr"] = value
 
+    @minding_keywords
     def zero_grad(self) -> None:
         for group in self.param_groups:
             for leaf in group.params:
@@ -166,9 +186,15 @@ class Optimizer:
 
     def step(self) -> None:
         """Move every parameter that has a gradient, and leave `.grad` as it is."""
-        if current().watcher:
-            return self._update_all()
-        self._hot.run(self._update_all, self._is_plain)
+        watcher = current().watcher
+        if watcher is None:
+            self._hot.run(self._update_all, self.state, self._is_plain)
+        elif self._is_plain() and all(
+            g.settings.get("eps", 1) >= _LEAST_EPS for g in self.param_groups
+        ):
+            watcher.update(self._update_all)
+        else:
+            self._update_all()
 
     def _is_plain(self) -> bool:
         """Whether this is a built-in rule, on Tensors whose dtype has native code."""
@@ -187,15 +213,19 @@ class Optimizer:
                     update(leaf, group)
 
     def _update_tensors(self, leaf: Any, group: Group) -> None:
-        if isinstance(leaf, Value):
-            raise CompileError("A compiled step cannot update Values. Use Tensors, or run eagerly.")
         live = self.state[leaf]
         state = dict(live)
         with no_grad():
-            p, g = roomy(leaf), roomy(leaf.grad)
-            leaf.assign(self.update(p, g, state, group.rate, **group.settings))
-            for name, tensor in live.items():
-                tensor.assign(state[name])
+            p, g = (
+                (leaf.data, leaf.grad) if isinstance(leaf, Value) else map(roomy, (leaf, leaf.grad))
+            )
+            moved = self.update(p, g, state, _per_member(group.rate, p), **group.settings)
+            if isinstance(leaf, Value):
+                leaf.data = moved
+            else:
+                leaf.assign(moved)
+            for name in (name for name, tensor in live.items() if state[name] is not tensor):
+                live[name].assign(state[name])
 
     def _update_arrays(self, leaf: Any, group: Group) -> None:
         live = self.state[leaf]
@@ -204,7 +234,7 @@ class Optimizer:
             p, g = leaf._value, leaf.grad
         else:
             p, g = roomy(leaf._value), roomy(leaf.grad._value)
-        moved = self.update(p, g, state, _raw(group.rate), **group.settings)
+        moved = self.update(p, g, state, _per_member(_raw(group.rate), p), **group.settings)
         for name, tensor in live.items():
             tensor._take(wrap(np.asarray(state[name], tensor.dtype)))
         if isinstance(leaf, Value):
@@ -250,7 +280,23 @@ class Optimizer:
             raise ArgumentError(
                 f"The state lacks {missing}. Was it saved from a {type(self).__name__}?"
             )
-        return {name: checked_setting(name, given[name]) for name in group if name != "params"}
+        for name, value in given.items():
+            if (
+                name not in group
+                and name not in _IMMATERIAL
+                and value != self._implied(name, given)
+            ):
+                raise ArgumentError(
+                    f"The state has {name}={value!r}, which {type(self).__name__} would ignore. "
+                    "Load it into the same kind of optimizer, or remove that setting to go without."
+                )
+        return {name: group.checked(name, given[name]) for name in group if name != "params"}
+
+    def _implied(self, name: str, given: Mapping[str, Any]) -> Any:
+        """The value that another of PyTorch's settings has in this rule."""
+        if name == "decoupled_weight_decay":
+            return self.decouples_weight_decay if given["weight_decay"] else given[name]
+        return 0
 
 
 def _by_name(states: Iterable[tuple[Any, Mapping[str, Any]]]) -> dict[str, Any]:
@@ -263,6 +309,12 @@ def _raw(tensor: Tensor) -> Array:
     return array if array.ndim or array.dtype != float else float(array)
 
 
+def _per_member(rate: Array, p: Array) -> Array:
+    """The rates of an Ensemble's members, along the first axis of its parameter `p`."""
+    return rate if type(rate) is float or not rate.ndim else rate.reshape(-1, *[1] * (p.ndim - 1))
+
+
 def like(p: Array, scalar: Array) -> Array:
     """A float64 rate or count, made fit to multiply `p` without changing its dtype."""
-    return scalar.astype(p.dtype) if isinstance(scalar, Tensor) else float(scalar)
+    is_array = isinstance(scalar, Tensor) or (type(scalar) is np.ndarray and scalar.ndim)
+    return scalar.astype(p.dtype) if is_array else float(scalar)

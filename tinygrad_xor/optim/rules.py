@@ -173,6 +173,8 @@ class AdamW(Adam):
     0.01
     """
 
+    decouples_weight_decay = True
+
     def __init__(
         self,
         params: Any,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Tensor
-from ..autograd.state import load_state, snapshot
 from ..errors import UnsupportedError, whole_number
+from ..functional.state import load_state, snapshot
 from .optimizer import Optimizer, checked_setting
 
 
@@ -81,5 +81,9 @@ class CosineAnnealingLR(Schedule):
         )
 
     def rate(self, epoch: Any, current: Any, base: Any, **settings: Any) -> Any:
-        height = (1 + np.cos(math.pi * epoch / settings["T_max"])) / 2
-        return settings["eta_min"] + (base - settings["eta_min"]) * height
+        """A step from the current rate, so that one set by hand or by another schedule counts."""
+        period, floor = settings["T_max"], settings["eta_min"]
+        was, now = (1 + np.cos(math.pi * t / period) for t in (epoch - 1, epoch))
+        is_at_floor = (epoch - 1) % (2 * period) == period  # from where no factor could lift it
+        scaled = floor + (current - floor) * (now / np.where(is_at_floor, 1, was))
+        return np.where(is_at_floor, current + (base - floor) * now / 2, scaled)

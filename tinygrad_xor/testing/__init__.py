@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from .diagnosis import diagnose
 from .gradients import check_gradients
+from .homework import check_layer
 from .outcomes import GradientError, Report, UndecidedError
 
 if TYPE_CHECKING:
@@ -14,7 +15,14 @@ if TYPE_CHECKING:
     from .strategies import networks as networks
     from .strategies import tensors as tensors
 
-__all__ = ["GradientError", "Report", "UndecidedError", "check_gradients", "diagnose"]
+__all__ = [
+    "GradientError",
+    "Report",
+    "UndecidedError",
+    "check_gradients",
+    "check_layer",
+    "diagnose",
+]
 
 # These need Hypothesis, so they load on first use, and `import *` leaves them out.
 _HOMES = {

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Node, Tensor, Value
-from ..autograd.convert import to_array
-from ..autograd.trees import flatten, unflatten
 from ..errors import ArgumentError
 from ..nn import Module
+from ..numpy_api.convert import to_array
 from ..ops import Array, Shape
+from ..trees import entries, flatten, unflatten
 
 # The way into an argument that is a nest or a Module: at each level, a key and a position.
 Path = tuple[tuple[Any, int], ...]
@@ -28,6 +28,7 @@ class Variable:
     position: int | None  # of the argument that holds it; None for the function's own parameters
     leaves: list[Any]
     path: Path = ()
+    is_copy: bool = False  # of the user's data, which a closure would go on seeing unmoved
 
     def __post_init__(self) -> None:
         first = self.leaves[0]
@@ -55,7 +56,7 @@ class Variable:
                 setattr(leaf, "grad" if slot == "data" else "_grad", gradient)
 
 
-class Arguments:
+class CheckedArguments:
     """The arguments of a call, with a leaf of the graph in place of each that is checked.
 
     Tensors that need a gradient, Values and Modules are checked. If there are none, float data is;
@@ -72,9 +73,10 @@ class Arguments:
         if is_model:
             self._add_module(owner, None)
         items = [item for arg in args for item in _items(arg)]
-        kinds = {_kind(item) for item in items}
+        kinds = {kind_of(item) for item in items}
         wanted = next((kind for kind in ("marked", "f") if kind in kinds), "" if is_model else "i")
-        self.names = _names(fn.forward if isinstance(fn, Module) else fn, len(args))
+        names = parameter_names(fn.forward if isinstance(fn, Module) else fn, len(args))
+        self.names = [f"argument {i}" + f" ({name})" * bool(name) for i, name in enumerate(names)]
         self.args = [self._prepare(arg, i, self.names[i], wanted) for i, arg in enumerate(args)]
         if not self.variables:
             raise ArgumentError(
@@ -99,17 +101,17 @@ class Arguments:
                 leaves = [_as_leaf(leaf) for leaf in leaves]
                 self._add(name, position, leaves, path)
                 return unflatten(structure, leaves)
-            keys = list(arg) if isinstance(arg, dict) else range(len(arg))
+            keys = [key for key, _ in entries(arg)]
             parts = [
                 self._prepare(arg[k], position, f"{name}[{k!r}]", wanted, (*path, (k, i)))
                 for i, k in enumerate(keys)
             ]
             return unflatten((type(arg), tuple(keys), (None,) * len(parts)), parts)
-        elif _kind(arg) == wanted:
+        elif kind_of(arg) == wanted:
             leaf = _as_leaf(arg)
             if not isinstance(arg, Node):
                 self._made.add(leaf.named(name.partition("(")[2].replace(")", "") or None))
-            self._add(name, position, [leaf], path)
+            self._add(name, position, [leaf], path, is_copy=leaf is not arg)
             return leaf
         return arg
 
@@ -122,11 +124,13 @@ class Arguments:
         values = [parameter for _, parameter in named if isinstance(parameter, Value)]
         self._add(f"{type(module).__name__}.parameters()", position, values, path)
 
-    def _add(self, name: str, position: int | None, leaves: list[Any], path: Path) -> None:
+    def _add(
+        self, name: str, position: int | None, leaves: list[Any], path: Path, is_copy: bool = False
+    ) -> None:
         new = [leaf for leaf in dict.fromkeys(leaves) if leaf not in self._seen]
         self._seen.update(new)
         if new:
-            self.variables.append(Variable(name, position, new, path))
+            self.variables.append(Variable(name, position, new, path, is_copy))
 
 
 def _is_container(arg: Any) -> bool:
@@ -140,20 +144,18 @@ def _is_container(arg: Any) -> bool:
 
 def _items(arg: Any) -> Iterator[Any]:
     if _is_container(arg):
-        for part in arg.values() if isinstance(arg, dict) else arg:
+        for _, part in entries(arg):
             yield from _items(part)
     else:
         yield arg
 
 
-def _kind(item: Any) -> str | None:
+def kind_of(item: Any) -> str | None:
     """One of "marked" (it asks for a gradient), "f" (float data), "i" (integer data) and None."""
     if isinstance(item, Module) or (isinstance(item, Node) and item.requires_grad):
         return "marked"
-    if (
-        isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "SU"
-    ):  # names, which are not data
-        return None
+    if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "SU":
+        return None  # names, which are not data
     if isinstance(item, numbers.Real | list | tuple) or hasattr(item, "__array__"):
         kind = (item if isinstance(item, Tensor) else to_array(item)).dtype.kind
         return {"f": "f", "i": "i", "u": "i"}.get(kind)
@@ -168,10 +170,11 @@ def _as_leaf(item: Any) -> Any:
     return Tensor(item, True, np.float64, item.label if isinstance(item, Tensor) else None)
 
 
-def _names(fn: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
+    """Of the first `count` parameters, with "" for those that have none."""
     try:
-        parameters = inspect.signature(fn).parameters.values()
+        parameters = list(inspect.signature(fn).parameters.values())
     except ValueError:  # some built-in functions do not say
-        return [f"argument {i}" for i in range(count)]
-    known = [f" ({p.name})" for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return [f"argument {i}{known[i] if i < len(known) else ''}" for i in range(count)]
+        parameters = []
+    known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return (known + [""] * count)[:count]

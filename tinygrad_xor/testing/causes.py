@@ -11,12 +11,12 @@ import numpy as np
 
 from ..ops import Array
 from .arguments import Variable
-from .runs import Cut, Run, Runner, call_rule, flat
+from .runs import Cut, Pass, Runner, call_rule, flat
 
 
 def neighbours(
-    runner: Runner, run: Run, variable: Variable, entry: int
-) -> Iterator[tuple[Run, Run]]:
+    runner: Runner, run: Pass, variable: Variable, entry: int
+) -> Iterator[tuple[Pass, Pass]]:
     """Pairs of runs with the same graph as `run`, one and two steps along an entry."""
     size = abs(variable.point[entry])
     for step in (1e-6 * size, -1e-6 * size, 1e-3 * max(size, 1), -1e-3 * max(size, 1)):
@@ -32,7 +32,7 @@ def neighbours(
 
 
 def find_cut(
-    runner: Runner, run: Run, variable: Variable, entry: int, seed: Array
+    runner: Runner, run: Pass, variable: Variable, entry: int, seed: Array
 ) -> tuple[Cut | None, Any] | None:
     """A cut through which the entry moves the result, and the node where its numbers come back."""
     live, upstream = run.descendants(runner.variables), run.gradients(seed)
@@ -55,7 +55,7 @@ def find_cut(
 
 
 def _moved_constants(
-    run: Run, near: Run, far: Run, live: set[Any], upstream: dict[Any, Array], seed: Array
+    run: Pass, near: Pass, far: Pass, live: set[Any], upstream: dict[Any, Array], seed: Array
 ) -> Iterator[tuple[Any, Any, Array, Array]]:
     """Each operand that the graph takes for a constant, with what its moves do to the result."""
     if run.root not in live:
@@ -78,7 +78,7 @@ def _moved_constants(
                     yield node, parent, part * moves[0], part * moves[1]
 
 
-def _last_exit(run: Run, near: Run, user: Any) -> Cut | None:
+def _last_exit(run: Pass, near: Pass, user: Any) -> Cut | None:
     """The latest exit from the graph before `user` was made whose numbers have moved."""
     limit = sum(node.order < user.order for node in run.tape.places)
     moved = [
@@ -89,7 +89,7 @@ def _last_exit(run: Run, near: Run, user: Any) -> Cut | None:
     return moved[-1] if moved else None
 
 
-def find_kink(runner: Runner, run: Run, variable: Variable, entry: int, rough: list[Any]) -> Any:
+def find_kink(runner: Runner, run: Pass, variable: Variable, entry: int, rough: list[Any]) -> Any:
     """The first node that the entry moves through a kink, or whose choice it tips; or None."""
     suspects = set(rough)
     for near, _ in neighbours(runner, run, variable, entry):

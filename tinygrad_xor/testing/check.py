@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.places import quote
 from ..ops import Array
-from .arguments import Arguments, Variable
+from ..places import quote
+from .arguments import CheckedArguments, Variable
 from .causes import find_cut, find_kink
-from .compare import LEEWAY, RIGHT, UNSURE, WRONG, Subject, compare, signed_weights
+from .compare import LEEWAY, RIGHT, UNSURE, WRONG, Claim, compare, signed_weights
 from .formulas import gradients_in
 from .hints import Evidence, basic_seeds
 from .outcomes import CheckError, GradientError, Report, UndecidedError
 from .replay import Fault, Replay, replay, within_domain
-from .runs import Run, Runner, flat
+from .runs import Pass, Runner, flat
 from .slopes import EPS
 
 WORK = 12_000  # small ops, times the entries that may be moved one at a time
@@ -50,6 +50,32 @@ class Check:
         message = f"Cannot decide whether the {self.what} is right: {why}"
         return UndecidedError(message, op, argument, self.run.root, marks)
 
+    def moves(self, variable: Variable) -> tuple[bool, bool]:
+        """Whether any result changes with this variable, near here or far off; and their sum."""
+        rng, point, centre = np.random.default_rng(1), variable.point, self.centre[self.used]
+        function = within_domain(lambda at: self.runner.values({variable: at}), self.centre.size)
+        size, any_moves = np.abs(np.nan_to_num(point, posinf=0, neginf=0)), False
+        for reach in (0.3 * size, size + 1, 1e3 * (size + 1)):
+            step = reach * signed_weights(rng, point.shape)
+            for there in (function(point + side)[self.used] for side in (step, -step)):
+                if np.isnan(there).any():  # outside the domain
+                    continue
+                any_moves |= not np.array_equal(there, centre)
+                noise = 30 * self.eps * (np.abs(there).sum() + np.abs(centre).sum()) + self.noise
+                if not abs(there.sum() - centre.sum()) <= noise:
+                    return True, True
+        return any_moves, False
+
+    def ignored(self, variable: Variable) -> CheckError:
+        fix = "Leave it out."
+        if variable.is_copy:
+            fix = (
+                "The check moves a copy, so the function must use its own parameter, as in "
+                "lambda w: loss_of(w), and not a variable from outside."
+            )
+        why = f"the result never changes with {variable.name}, so no check of it could fail. {fix}"
+        return self.undecided(why, argument=variable.name)
+
     def place(self, node: Any) -> str:
         return quote(self.run.tape.places.get(node))
 
@@ -60,7 +86,7 @@ class Check:
         variables, size = self.runner.variables, len(variable.point)
         affordable = min(WORK // (self.run.tape.work + self.centre.size / 100 + 10), 400)
         is_small = sum(len(v.point) for v in variables) <= affordable
-        subject = Subject(
+        subject = Claim(
             within_domain(lambda point: self.runner.values({variable: point}), self.centre.size),
             claim,
             variable.point,
@@ -69,6 +95,7 @@ class Check:
             budget=size if is_small else max(int(affordable / 2 / len(variables)), 2),
             eps=self.eps,
             noise=self.noise,
+            rtol=self.runner.rtol,
             **extras,
         )
         finding = compare(subject, claims, self.rng)
@@ -80,7 +107,7 @@ class Check:
         upstream = {
             node: np.where(np.abs(g) < rounding[node], 0, g) for node, g in upstream.items()
         }
-        return replay(self.run, self.run.descendants(self.runner.variables), upstream, self.rng)
+        return replay(self.runner, self.run, upstream, self.rng)
 
 
 class GraphCheck(Check):
@@ -116,7 +143,18 @@ class GraphCheck(Check):
             error = self._explain(variable, evidence, ops)
             if error := error or self._blur(variable, evidence, ops):
                 raise error
-        return Report(self.entries, self.moved, ops.checked, self.order)
+        return Report(self.entries, self.moved, ops.checked, self.order, idle=self._idle())
+
+    def _idle(self) -> tuple[str, ...]:
+        """The arguments that no op uses. If that is all of them, nothing has been checked."""
+        reached, variables = set(self.run.nodes), self.runner.variables
+        unused = [v for v in variables if reached.isdisjoint(v.leaves) and self.order == 1]
+        idle = [
+            variable for variable in unused if len(variable.point) and not self.moves(variable)[0]
+        ]
+        if len(idle) == len(variables):
+            raise self.ignored(idle[0])
+        return tuple(variable.name for variable in idle)
 
     def _whole(self, seeds: dict[str, Array], rounding: Any) -> Iterator[tuple[Variable, Evidence]]:
         variables = self.runner.variables
@@ -132,7 +170,7 @@ class GraphCheck(Check):
 
     def _blame(self, fault: Fault) -> CheckError:
         node, name = fault.node, fault.node.op.name
-        sources = set(Run(node.inputs[fault.position], self.run.tape).nodes)
+        sources = set(Pass(node.inputs[fault.position], self.run.tape).nodes)
         names = [v.name for v in self.runner.variables if not sources.isdisjoint(v.leaves)]
         listed = ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
         operand = f" for its operand {fault.position}" * (len(node.inputs) > 1)
@@ -238,7 +276,9 @@ class FormulaCheck(Check):
     formula: Callable[[dict[Variable, Array]], dict[Variable, Array]]
 
     @classmethod
-    def of(cls, fn: Any, expected: Any, arguments: Arguments, runner: Runner) -> "FormulaCheck":
+    def of(
+        cls, fn: Any, expected: Any, arguments: CheckedArguments, runner: Runner
+    ) -> "FormulaCheck":
         def formula(points: dict[Variable, Array]) -> dict[Variable, Array]:
             with runner.at(points):
                 result = expected(*arguments.as_given())
@@ -247,7 +287,7 @@ class FormulaCheck(Check):
         try:
             runner.record()
         except Exception:  # the function may be NumPy code that only runs on arrays
-            runner = Runner(lambda: fn(*arguments.as_given()), runner.variables, runner.generators)
+            runner = runner.of(lambda: fn(*arguments.as_given()))
         check = cls(runner)
         check.formula = formula
         return check
@@ -259,8 +299,14 @@ class FormulaCheck(Check):
         except GradientError:  # the rules are not on trial
             automatic = {}
         self.noise = self.run.noise(automatic)
-        wrong, unsure = {}, {}
-        for variable, claims in self.formula({}).items():
+        wrong, unsure, on_kinks, formulas = {}, {}, [], self.formula({})
+        still = {v: moves[0] for v in formulas if len(v.point) and not (moves := self.moves(v))[1]}
+        reached = set(self.run.nodes)
+        blind = {v for v in still if v.is_copy and (still[v] or reached.isdisjoint(v.leaves))}
+        vacuous = [v for v in still if v in blind or len(still) == len(formulas)]
+        for variable in (v for v in vacuous if not still[v] and reached.isdisjoint(v.leaves)):
+            raise self.ignored(variable)
+        for variable, claims in formulas.items():
             other = variable.gather(automatic)
             gap = np.nan_to_num(np.abs(claims - other) / (np.abs(claims) + np.abs(other)))
             suspects = [i for i in np.argsort(-gap * np.abs(claims - other))[:8] if gap[i] > LEEWAY]
@@ -272,19 +318,33 @@ class FormulaCheck(Check):
             found = evidence.finding
             if found.verdict == WRONG:
                 wrong[variable.name] = evidence
+            elif not claims.any() and np.any(found.low != found.high):
+                on_kinks.append(variable.name)
             elif found.verdict != RIGHT and not self._graph_agrees(
                 gap[found.entries[found.verdicts[0] != RIGHT]]
             ):
                 unsure[variable.name] = evidence
         if wrong:
             raise self._reject(wrong)
+        for variable in vacuous:
+            raise self.undecided(
+                f"the summed result is the same for every {variable.name}, as a softmax's or a "
+                "batch norm's is, so a gradient of zeros would pass. Weight the result first, as "
+                "in lambda x: np.sum(f(x) * dout) with a random dout, and give the formula dout.",
+                argument=variable.name,
+            )
+        for name in on_kinks:
+            why = f"{name} is all zeros, which only a kink or a tie lets pass. Try random numbers."
+            raise self.undecided(why, argument=name)
         for name, evidence in unsure.items():
             raise self.undecided(
                 f"in {name}, the function jumps, or changes too little beside its own rounding. "
-                f"Try another point.\n{evidence.worst_entry('the formula')}",
+                "Try another point; or if it works in float32, pass rtol=1e-3.\n"
+                f"{evidence.worst_entry('the formula')}",
                 argument=name,
             )
-        return Report(self.entries, self.moved, 0, 1)
+        skipped = tuple(v.name for v in self.runner.variables if v not in formulas)
+        return Report(self.entries, self.moved, 0, 1, skipped, tuple(v.name for v in still))
 
     def _graph_agrees(self, gaps: Array) -> bool:
         """Where finite differences are blurred, a gradient that passed its own check can judge."""

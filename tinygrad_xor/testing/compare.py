@@ -17,7 +17,7 @@ RIGHT, UNSURE, WRONG = 0, 1, 2
 
 
 @dataclass
-class Subject:
+class Claim:
     """A function of one flat array, and what is claimed of its derivative."""
 
     function: Callable[[Array], Array]  # flat array -> flat array, NaN outside its domain
@@ -31,11 +31,12 @@ class Subject:
     noise: float = 0.0  # the rounding error of the results, where it is known
     slack: Array = 0.0  # the rounding error of the claims, where it is known
     is_vouched_for: bool = False  # by a check of each op, so a quick agreement at any step will do
+    rtol: float = 0.0  # the share of a slope that the user lets it miss by, besides
     suspects: Array = ()  # entries that must be among those moved
 
 
 @dataclass
-class Finding:
+class Comparison:
     """For each seed (row) and each entry that was moved (column): the claim and the measurement."""
 
     entries: Array
@@ -66,12 +67,12 @@ class Finding:
         seed = int(np.flatnonzero(miss.max(1) >= 0)[0])
         return seed, int(miss[seed].argmax())
 
-    def update(self, columns: Array, other: "Finding") -> None:
+    def update(self, columns: Array, other: "Comparison") -> None:
         for name, values in vars(other).items():
             getattr(self, name)[..., columns] = values
 
 
-def compare(subject: Subject, claims: Array, rng: np.random.Generator) -> Finding:
+def compare(subject: Claim, claims: Array, rng: np.random.Generator) -> Comparison:
     """Judge `claims`, which has a row for each seed."""
     entries = np.flatnonzero(np.isfinite(subject.point))
     if not subject.entrywise and len(entries) > subject.budget:
@@ -87,6 +88,7 @@ def compare(subject: Subject, claims: Array, rng: np.random.Generator) -> Findin
     for start in range(0, len(open_columns), chunk):
         columns = open_columns[start : start + chunk]
         closer = _judge(subject, claims, entries[columns])
+        _excuse_leftovers(subject, claims, closer)
         _excuse_saturation(subject, closer)
         finding.update(columns, closer)
         if closer.verdict == WRONG:  # enough; the short ladder's word on the rest is not final
@@ -95,13 +97,13 @@ def compare(subject: Subject, claims: Array, rng: np.random.Generator) -> Findin
     return finding
 
 
-def _glance(subject: Subject, claims: Array, entries: Array, least: float) -> Finding:
+def _glance(subject: Claim, claims: Array, entries: Array, least: float) -> Comparison:
     """A few steps, which settle most entries. Only a verdict of right is final."""
     steps = short_ladder(np.maximum(np.abs(subject.point[entries]), least))
     return _verdicts(subject, claims, entries, _sample_entries(subject, entries, steps))
 
 
-def _judge(subject: Subject, claims: Array, entries: Array) -> Finding:
+def _judge(subject: Claim, claims: Array, entries: Array) -> Comparison:
     samples = _sample_entries(subject, entries, long_ladder(np.abs(subject.point[entries])))
     finding = _verdicts(subject, claims, entries, samples)
     # Over short steps, rounding can freeze a term of the function, and so hide its slope.
@@ -120,7 +122,7 @@ def _judge(subject: Subject, claims: Array, entries: Array) -> Finding:
     return finding
 
 
-def _sample_entries(subject: Subject, entries: Array, steps: Array) -> Samples:
+def _sample_entries(subject: Claim, entries: Array, steps: Array) -> Samples:
     """Columns are entries if the subject is entrywise, and (entry, output) pairs if not."""
 
     def moved(where: Array, step: Array) -> Array:
@@ -143,7 +145,7 @@ def _sample_entries(subject: Subject, entries: Array, steps: Array) -> Samples:
     )
 
 
-def _verdicts(subject: Subject, claims: Array, entries: Array, samples: Samples) -> Finding:
+def _verdicts(subject: Claim, claims: Array, entries: Array, samples: Samples) -> Comparison:
     slopes = estimate(samples)
 
     def weigh(values: Array, weights: Array = None) -> Array:
@@ -166,8 +168,10 @@ def _verdicts(subject: Subject, claims: Array, entries: Array, samples: Samples)
         + np.broadcast_to(subject.slack, claims.shape)[:, entries]
     )
     error, doubt = weigh(slopes.error) + leeway, MARGIN * weigh(slopes.doubt) + leeway
+    largest = np.abs(np.nan_to_num(claims, posinf=0, neginf=0)).max(1, keepdims=True, initial=0)
+    allowed = subject.rtol * np.maximum(size, 1e-3 * largest) if subject.rtol else 0
     claimed = claims[:, entries]
-    miss = np.abs(claimed - middle) - half
+    miss = np.abs(claimed - middle) - half - allowed
 
     resolution = min(RESOLUTION * coarseness, 1e-2)
     # Where the slope is near 0, the uncertainty is measured against the slopes round about.
@@ -177,28 +181,52 @@ def _verdicts(subject: Subject, claims: Array, entries: Array, samples: Samples)
     )
     if len(samples.steps) < RUNGS:
         negligible = negligible * ((claimed == 0) & (size == 0))
-    sharp = np.maximum(resolution * size, negligible)
+    sharp = np.maximum(resolution * size, negligible) + allowed
     right = ((miss <= error) & (error <= sharp)) | ((miss <= doubt) & (doubt <= sharp))
     singular = weigh(slopes.singular) > 0
     may_be_infinite = ~np.isfinite(claimed) & (singular | (doubt > np.maximum(1e-3 * size, sharp)))
     wrong = ~(miss <= doubt) & np.isfinite(doubt) & ~may_be_infinite
     verdicts = np.where(right & np.isfinite(size), RIGHT, np.where(wrong, WRONG, UNSURE))
-    return Finding(entries.copy(), claimed, middle - half, middle + half, doubt, verdicts, singular)
+    return Comparison(
+        entries.copy(), claimed, middle - half, middle + half, doubt, verdicts, singular
+    )
 
 
-def _excuse_saturation(subject: Subject, finding: Finding) -> None:
-    """A right rule such as `sigmoid(z) - 1` rounds a tiny slope away, but is exact nearer to 0."""
-    unit = np.abs(subject.seeds).max(1, keepdims=True)
+def _unit(subject: Claim, finding: Comparison) -> Array:
+    """The size of the upstream gradient, for each claim."""
     if subject.entrywise:
-        unit = np.abs(subject.seeds[:, finding.entries])
-    is_tiny = np.abs(finding.claimed - finding.measured) < 1e3 * EPS * unit
+        return np.abs(subject.seeds[:, finding.entries])
+    return np.abs(subject.seeds).max(1, keepdims=True)
+
+
+def _excuse_leftovers(subject: Claim, claims: Array, finding: Comparison) -> None:
+    """Where the true slope is 0, a right rule gives what rounding leaves of terms that cancel."""
+    point, results = np.abs(subject.point[finding.entries]), np.abs(subject.centre)
+    result = (
+        results[finding.entries] if subject.entrywise else results[results < np.inf].max(initial=0)
+    )
+    terms = _unit(subject, finding) * np.clip(np.nan_to_num(result / point, posinf=1), 1, 1e4)
+    if not subject.entrywise:
+        terms = np.maximum(terms, np.abs(np.nan_to_num(claims, posinf=0, neginf=0)).max(1)[:, None])
+    leftover = 10 * EPS * terms
+    is_flat = np.maximum(np.abs(finding.low), np.abs(finding.high)) <= np.minimum(
+        finding.tolerance, leftover
+    )
+    finding.verdicts[
+        is_flat & (finding.verdicts == WRONG) & (np.abs(finding.claimed) <= leftover)
+    ] = RIGHT
+
+
+def _excuse_saturation(subject: Claim, finding: Comparison) -> None:
+    """A right rule such as `sigmoid(z) - 1` rounds a tiny slope away, but is exact nearer to 0."""
+    is_tiny = np.abs(finding.claimed - finding.measured) < 1e3 * EPS * _unit(subject, finding)
     for shrink in (0.5, 0.2, 0.05, 0.01, 0.001):
         doubtful = (finding.verdicts == WRONG) & is_tiny
         columns = np.flatnonzero(doubtful.any(0))
         if not len(columns):
             return
         point = subject.point * shrink
-        nearer = Subject(**{**vars(subject), "point": point, "centre": subject.function(point)})
+        nearer = Claim(**{**vars(subject), "point": point, "centre": subject.function(point)})
         if np.isnan(nearer.centre).all():
             return
         claims = np.array([subject.claim(point, seed) for seed in subject.seeds])
@@ -207,7 +235,7 @@ def _excuse_saturation(subject: Subject, finding: Finding) -> None:
         finding.verdicts[:, columns] *= ~(exact & doubtful[:, columns])
 
 
-def _screen(subject: Subject, claims: Array, rng: np.random.Generator) -> Iterator[Array]:
+def _screen(subject: Claim, claims: Array, rng: np.random.Generator) -> Iterator[Array]:
     """Move all entries at once, in random directions, and trace any miss down to one entry."""
     size = np.abs(np.nan_to_num(subject.point, posinf=0, neginf=0))
     usable = np.isfinite(subject.point) & np.isfinite(claims[-1])
@@ -221,14 +249,15 @@ def _screen(subject: Subject, claims: Array, rng: np.random.Generator) -> Iterat
             halves = np.array_split(entries, 2)
             parts = [direction * np.isin(np.arange(len(size)), half) for half in halves]
             first = _miss_along(subject, claim, parts[0])
-            is_first = first > 10 or first > _miss_along(subject, claim, parts[1])
+            is_sure = first > 10 and not subject.rtol  # or else every entry may miss a little
+            is_first = is_sure or first > _miss_along(subject, claim, parts[1])
             entries = halves[0 if is_first else 1]
         yield entries
         return
 
 
-def _miss_along(subject: Subject, claim: Array, direction: Array) -> float:
-    """How far off the claim is in a direction, in tolerances."""
+def _miss_along(subject: Claim, claim: Array, direction: Array) -> float:
+    """How far off the claim is in a direction, in tolerances. `rtol` is for single entries."""
     seed, terms = subject.seeds[-1], claim * direction
     used, scale = seed != 0, np.hypot.reduce(terms)
     for ladder in (short_ladder, long_ladder):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..autograd import as_tensor
-from ..autograd.trees import flatten
 from ..errors import ArgumentError
 from ..ops import Array
+from ..trees import flatten
 from .arguments import Variable
 from .outcomes import GradientError
 

@@ -1,33 +1,41 @@
 """`check_gradients`: the front door, and higher orders as gradients of gradients."""
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ..autograd import as_tensor
-from ..autograd.backward import ancestors, walk
-from ..autograd.random import preserved_random_state
+from ..autograd.backward import walk
+from ..autograd.node import ancestors
 from ..autograd.tensor import pull_as_tensors
 from ..errors import ArgumentError, UnsupportedError, whole_number
-from .arguments import Arguments, Variable
+from ..functional.random import preserved_random_state
+from ..terminal import Progress
+from .arguments import CheckedArguments, Variable
 from .check import FormulaCheck, GraphCheck
 from .compare import signed_weights
 from .outcomes import Report
-from .runs import Runner, generators_near, joined
+from .runs import Runner, generators_near, joined, rewinding
 
 
 def check_gradients(
-    fn: Callable[..., Any], *args: Any, order: int = 1, expected: Callable[..., Any] | None = None
+    fn: Callable[..., Any],
+    *args: Any,
+    order: int = 1,
+    expected: Callable[..., Any] | None = None,
+    rtol: float | None = None,
 ) -> Report:
     """Check the gradient of `fn(*args)`, and name the op at fault if it is wrong.
 
     Tensors that need a gradient, Values and the parameters of Modules are checked, as is `fn` if it
     is a Module. If the arguments hold none of these, their arrays and numbers are. `order=2` checks
     second derivatives too. With `expected`, the gradient that `expected(*args)` returns is checked
-    instead: one for each checked argument, of the sum of `fn`'s result.
+    instead: one for each checked argument, of the sum of `fn`'s result. `rtol` is the share of a
+    gradient by which it may be off.
 
     Raises `GradientError` for a wrong gradient and `UndecidedError` where it cannot tell.
 
@@ -48,21 +56,32 @@ def check_gradients(
             "expected= gives first derivatives, so order must be 1. To check a formula for the "
             "second, pass the first derivative as fn."
         )
-    arguments = Arguments(fn, args)
-    runner = Runner(
-        lambda: fn(*arguments.args), arguments.variables, generators_near(fn, arguments)
-    )
-    # Long steps leave the domain, and that is no news to the user.
-    with preserved_random_state(), np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)
+    arguments = CheckedArguments(fn, args)
+    with running(fn, arguments, rtol) as runner:
         if expected:
             return FormulaCheck.of(fn, expected, arguments, runner).judge()
         report = GraphCheck(runner, order=1).judge()
         for higher in range(2, order + 1):
             gradient = functools.partial(_gradient, runner.fn, runner.variables)
-            runner = Runner(gradient, runner.variables, runner.generators)
+            runner = runner.of(gradient)
             report = Report(**{**vars(report), "order": GraphCheck(runner, higher).judge().order})
     return report
+
+
+@contextlib.contextmanager
+def running(fn: Callable[..., Any], arguments: CheckedArguments, rtol: Any) -> Iterator[Runner]:
+    if rtol is not None and not (isinstance(rtol, float | np.floating) and 0 < rtol < 1):
+        raise ArgumentError(f"rtol is a share between 0 and 1, such as 1e-3, not {rtol!r}.")
+    with (
+        Progress("trial") as bar,
+        preserved_random_state(),
+        rewinding(generators_near(fn, arguments)) as rewind,
+        np.errstate(all="ignore"),  # long steps leave the domain, and that is no news to the user
+        warnings.catch_warnings(action="ignore", category=RuntimeWarning),
+    ):
+        yield Runner(
+            lambda: fn(*arguments.args), arguments.variables, rewind, bar, float(rtol or 0)
+        )
 
 
 def _gradient(fn: Callable[[], Any], variables: list[Variable]) -> list[Any]:

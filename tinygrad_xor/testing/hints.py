@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ops import Array, Shape
-from .compare import WRONG, Finding, Subject
+from .compare import WRONG, Claim, Comparison
+
+_SMALL_GAP = 1e-3  # a slip in a formula seldom misses by less
 
 
 def basic_seeds(shape: Shape, used: Array, units: int) -> dict[str, Array]:
@@ -23,9 +25,9 @@ def _index(entry: int, shape: Shape) -> list[int]:
 
 @dataclass
 class Evidence:
-    subject: Subject
+    subject: Claim
     claims: Array
-    finding: Finding
+    finding: Comparison
     seed_names: list[str]
     shape: Shape  # in which to spell an entry's index
 
@@ -45,8 +47,20 @@ class Evidence:
         )
 
     def hint(self) -> str:
-        pattern = self._pattern()
-        return f"\nHint: {pattern}" if pattern else ""
+        return "".join(f"\nHint: {hint}" for hint in (self._pattern(), self._epsilon()) if hint)
+
+    def _epsilon(self) -> str | None:
+        found = self.finding
+        row = found.worst()[0]
+        gap = np.abs(found.claimed - found.measured)[row].max() / np.abs(found.measured[row]).max()
+        is_alone = np.count_nonzero(found.verdicts[row]) == 1 < len(found.entries)
+        if is_alone or not gap < _SMALL_GAP:
+            return None
+        return (
+            f"the gap is only {gap:.1g} of the gradient's size. The likely cause is an epsilon, as "
+            "in log(p + 1e-8), that the function has and the gradient leaves out. To allow "
+            "for it, pass rtol."
+        )
 
     def _pattern(self) -> str | None:
         found, subject = self.finding, self.subject
@@ -74,7 +88,8 @@ class Evidence:
         factor = claimed[sharpest] / measured[sharpest]
         if 0 < abs(factor) < np.inf and explains(claimed / factor):
             kind = "a constant factor" if np.count_nonzero(wrong) > 1 else "a factor"
-            return f"it is off by {kind}: {factor:.7g} times the true gradient."
+            digits = 7 if abs(factor - 1) > 5e-6 else 10
+            return f"it is off by {kind}: {factor:.{digits}g} times the true gradient."
         if np.count_nonzero(wrong) == 1 < len(wrong) and not (found.verdicts[row][~wrong]).any():
             return "the other entries that were tried are right."
         return None

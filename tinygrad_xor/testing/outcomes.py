@@ -5,6 +5,8 @@ from typing import Any
 
 from ..autograd import Node
 from ..errors import Error, GraphError
+from ..terminal import for_stdout
+from ..text import counted
 from ..viz import draw
 
 
@@ -16,6 +18,8 @@ class Report:
     moved: int  # of those, how many were moved one at a time; the rest moved together
     ops: int  # whose rules were checked alone
     order: int
+    skipped: tuple[str, ...] = ()  # the arguments for which `expected` gave None
+    idle: tuple[str, ...] = ()  # those that the result does not depend on
 
     def __str__(self) -> str:
         what = "Gradients" if self.order == 1 else f"Derivatives up to order {self.order}"
@@ -23,8 +27,15 @@ class Report:
         parts += [f"{self.entries - self.moved:,} of them in random directions"] * (
             self.moved < self.entries
         )
-        parts += [f"{self.ops:,} op{'s' * (self.ops != 1)} checked alone"] * bool(self.ops)
-        return f"{what} match finite differences ({', '.join(parts)})."
+        parts += [f"{counted(self.ops, 'op')} checked alone"] * bool(self.ops)
+        verdict = f"match finite differences ({', '.join(parts)})."
+        if self.skipped:
+            verdict = (
+                f"The formula gave None for {', '.join(self.skipped)}: skipped. The rest {verdict}"
+            )
+        else:
+            verdict = f"{what} {verdict}"
+        return verdict + f" The result does not depend on {', '.join(self.idle)}." * bool(self.idle)
 
 
 class CheckError(Error):
@@ -40,6 +51,9 @@ class CheckError(Error):
     ) -> None:
         super().__init__(message)
         self.op, self.argument, self._root, self._marks = op, argument, root, marks or {}
+
+    def __str__(self) -> str:
+        return for_stdout(super().__str__())
 
     def draw(self) -> Any:
         """The graph, as `tx.draw` gives it, with the culprit marked."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..autograd import Tensor, as_tensor
 from ..autograd.tensor import wrap
-from ..autograd.transforms import vjp
 from ..compiler import compile
 from ..errors import Error
 from ..ops import Array, Op
+from ..transforms.derivatives import vjp
 from .compare import signed_weights
 from .gradients import check_gradients
 from .outcomes import GradientError

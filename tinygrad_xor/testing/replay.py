@@ -1,5 +1,6 @@
 """Check each recorded op alone, on the very operands that it had."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from ..autograd.backward import conform
 from ..ops import Array, Op
 from ..ops.op import Primitive
-from .compare import UNSURE, WRONG, Subject, compare, signed_weights
+from .compare import UNSURE, WRONG, Claim, compare, signed_weights
 from .hints import Evidence, basic_seeds
-from .runs import Run, call_rule
+from .runs import Pass, Runner, call_rule
 from .slopes import EPS
+
+_OF_A_KIND = 100
 
 
 @dataclass
@@ -41,17 +44,23 @@ class Replay:
 
 
 def replay(
-    run: Run, live: set[Any], upstream: dict[Any, Array], rng: np.random.Generator
+    runner: Runner, run: Pass, upstream: dict[Any, Array], rng: np.random.Generator
 ) -> Replay:
-    """Check the rules that carry a gradient of `upstream` towards a node in `live`."""
-    result = Replay()
+    """Check the rules that carry a gradient of `upstream` towards the variables."""
+    result, live = Replay(), run.descendants(runner.variables)
     for nodes in _batches([node for node in run.nodes if np.any(upstream.get(node, 0))], live):
         result.checked += len(nodes)
+        runner.bar.advance()
         for position in _live_positions(nodes[0], live):
-            evidence = _check(run, nodes, position, upstream, rng)
+            evidence = _check(run, nodes, position, upstream, rng, runner.rtol)
             finding, result.eps = evidence.finding, max(result.eps, evidence.subject.eps)
             is_rough = (finding.singular | (finding.low != finding.high)).any(0)
             result.rough += [nodes[i % len(nodes)] for i in finding.entries[is_rough][:64]]
+            if isinstance(nodes[0].op, Primitive):  # its shape may lie between neighbouring floats
+                is_coarse = (
+                    np.abs(evidence.subject.point[finding.entries]) * evidence.subject.eps > 1e-3
+                )
+                finding.verdicts[:, is_coarse] = np.minimum(finding.verdicts[:, is_coarse], UNSURE)
             if finding.verdict == WRONG:
                 node = nodes[finding.entries[finding.worst()[1]] % len(nodes)]
                 result.faults.append(Fault(node, position, evidence))
@@ -78,11 +87,29 @@ def _batches(nodes: list[Any], live: set[Any]) -> Iterator[list[Any]]:
             is_scalar = node.op.elementwise and np.ndim(node.saved[0]) == 0
             key = (node.op, repr(node.settings), positions) if is_scalar else node
             groups.setdefault(key, []).append(node)
-    yield from groups.values()
+    # A long loop repeats the same built-in rule on the same shapes, and some of its turns will do.
+    kinds = {key: _kind(group) for key, group in groups.items()}
+    counts, seen = Counter(kinds.values()), Counter[Any]()
+    for key, kind in kinds.items():
+        if seen[kind] % -(-counts[kind] // _OF_A_KIND) == 0:
+            yield groups[key]
+        seen[kind] += 1
+
+
+def _kind(group: list[Any]) -> Any:
+    node = group[0]
+    if len(group) > 1 or isinstance(node.op, Primitive):
+        return node
+    return node.op, *map(np.shape, node.saved), *(x is None for x in node.inputs)
 
 
 def _check(
-    run: Run, nodes: list[Any], position: int, upstream: dict[Any, Array], rng: np.random.Generator
+    run: Pass,
+    nodes: list[Any],
+    position: int,
+    upstream: dict[Any, Array],
+    rng: np.random.Generator,
+    rtol: float,
 ) -> Evidence:
     node = nodes[0]
     op: Op = node.op
@@ -124,8 +151,16 @@ def _check(
     seeds["the result, under a random upstream gradient"] = signs * rng.uniform(0.5, 1.5, g.shape)
     budget = int(np.clip(50_000 // (here.size + out.size + 1), 3, 48))
     eps = float(np.finfo(_working_type(op, function, here, out.dtype)).eps)
-    subject = Subject(
-        function, claim, here, centre, np.array([*seeds.values()]), budget, entrywise, eps
+    subject = Claim(
+        function,
+        claim,
+        here,
+        centre,
+        np.array([*seeds.values()]),
+        budget,
+        entrywise,
+        eps,
+        rtol=rtol,
     )
     if op.bypassed_rule:  # its rule reads a sigmoid's result, which has been rounded already
         subject.slack = 4 * EPS * np.abs(subject.seeds)

@@ -4,26 +4,34 @@ import contextlib
 import inspect
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Node, Tensor, as_tensor
-from ..autograd.backward import ancestors, walk
+from ..autograd.backward import conform
 from ..autograd.mode import Watcher, current, using
-from ..autograd.places import Place, quote, users_place
+from ..autograd.node import ancestors
 from ..autograd.tensor import Data, as_float
-from ..autograd.trees import flatten
-from ..errors import UnsupportedError
+from ..errors import ArgumentError, UnsupportedError
+from ..inspection.gradients import gradients
 from ..ops import Array, Op, Rule
 from ..ops.arithmetic import astype, detach
-from .arguments import Arguments, Variable
+from ..places import Place, quote, users_place
+from ..terminal import Progress
+from ..trees import flatten, map_leaves
+from .arguments import CheckedArguments, Variable
 from .outcomes import GradientError
 from .slopes import EPS
 
 _SHAKE = 1e-10
+MAX_OPS = 200_000  # a longer function would keep a check going for many minutes
+
+
+class TooLong(ArgumentError):
+    """A function is past the size that a check can serve."""
 
 
 class Sandbox(Watcher):
@@ -84,6 +92,11 @@ class Tape(Sandbox):
         result = super().apply(run, op, operands, settings)
         if isinstance(result, Node):
             self.places[result] = users_place()
+            if len(self.places) > MAX_OPS:
+                raise TooLong(
+                    f"The function runs more than {MAX_OPS:,} ops, and a check calls it dozens of "
+                    "times. Check it on fewer steps, or on arrays in place of single numbers."
+                )
             self.work += 1 + np.size(result._value) / 500
             if isinstance(result, Tensor) and _is_narrow(result):
                 self.eps = max(self.eps, float(np.finfo(result.dtype).eps))
@@ -127,7 +140,7 @@ class Tape(Sandbox):
 
 
 @dataclass
-class Run:
+class Pass:
     """One recorded call."""
 
     root: Any  # the result, with several results joined into one
@@ -149,17 +162,16 @@ class Run:
         """The gradient at every node. `shake` disturbs each step a little, as rounding does."""
         running = self.root
 
-        def pull(node: Any, rule: Rule, g: Array) -> Array:
+        def pull(node: Any, position: int, g: Array) -> Array:
             nonlocal running
             running = node
             if shake:
                 g = g * (1 + _SHAKE * shake.standard_normal(np.shape(g) or None))
-            return call_rule(rule, g, node.saved, node.settings)
+            part = call_rule(node.op.rules[position], g, node.saved, node.settings)
+            return conform(part, node.saved[position + 1], node.op.name)
 
-        if not self.root.requires_grad:
-            return {}
         try:
-            return dict(walk(self.nodes, seed.reshape(np.shape(self.root._value)), pull))
+            return gradients(self.root, seed.reshape(np.shape(self.root._value)), pull)
         except Exception as error:
             raise self.broken_rule(running, error) from error
 
@@ -205,30 +217,35 @@ def _read_only(x: Array) -> Array:
     return x
 
 
+@dataclass
 class Runner:
     """Calls a function at points near that of its arguments."""
 
-    def __init__(
-        self, fn: Callable[[], Any], variables: list[Variable], generators: list[Any]
-    ) -> None:
-        self.fn, self.variables, self.generators = fn, variables, generators
+    fn: Callable[[], Any]
+    variables: list[Variable]
+    rewind: Callable[[], None]  # the random generators, so that each call draws the same
+    bar: Progress
+    rtol: float  # what the user allows a gradient to be off by, or 0
+
+    def of(self, fn: Callable[[], Any]) -> "Runner":
+        return replace(self, fn=fn)
 
     @contextlib.contextmanager
     def at(self, points: dict[Variable, Array], sandbox: Sandbox | None = None) -> Iterator[None]:
+        self.bar.advance()
+        self.rewind()
         with contextlib.ExitStack() as stack:
             for variable in self.variables:
                 stack.enter_context(variable.set_to(points.get(variable, variable.point)))
-            for generator in self.generators:
-                stack.callback(_rewinder(generator))
             sandbox = sandbox or Sandbox()
             stack.callback(sandbox.undo)
             stack.enter_context(using(watcher=sandbox, grad=True))
             yield
 
-    def record(self, points: dict[Variable, Array] | None = None) -> Run:
+    def record(self, points: dict[Variable, Array] | None = None) -> Pass:
         tape = Tape()
         with self.at(points or {}, tape):
-            return Run(joined(self.fn()), tape)
+            return Pass(joined(self.fn()), tape)
 
     def values(self, points: dict[Variable, Array]) -> Array:
         with self.at(points):
@@ -249,7 +266,7 @@ def joined(result: Any) -> Any:
     return parts[0] if isinstance(parts[0], Node) else as_tensor(parts[0])
 
 
-def generators_near(fn: Callable[..., Any], arguments: Arguments) -> list[Any]:
+def generators_near(fn: Callable[..., Any], arguments: CheckedArguments) -> list[Any]:
     """Python's and NumPy's global generators, and any that `fn` or a Module holds or is given."""
     held = [*flatten(arguments.args)[0], *(x for m in arguments.modules for x in vars(m).values())]
     if inspect.isfunction(fn):
@@ -263,13 +280,25 @@ def generators_near(fn: Callable[..., Any], arguments: Arguments) -> list[Any]:
     return [random, np.random, *(x for x in held if isinstance(x, kinds))]
 
 
+@contextlib.contextmanager
+def rewinding(generators: list[Any]) -> Iterator[Callable[[], None]]:
+    """Gives a function that puts them back where they are now, and calls it upon leaving."""
+    rewinders = list(map(_rewinder, generators))
+
+    def rewind() -> None:
+        for rewinder in rewinders:
+            rewinder()
+
+    try:
+        yield rewind
+    finally:
+        rewind()
+
+
 def _rewinder(generator: Any) -> Callable[[], None]:
-    """A function that puts `generator` back where it is now."""
     if hasattr(generator, "getstate"):
-        state = generator.getstate()
-        return lambda: generator.setstate(state)
+        return partial(generator.setstate, generator.getstate())
     if hasattr(generator, "get_state"):
-        state = generator.get_state()
-        return lambda: generator.set_state(state)
-    state = generator.bit_generator.state
-    return lambda: setattr(generator.bit_generator, "state", state)
+        state = generator.get_state(legacy=False)  # it reads lists twenty times as fast as arrays
+        return partial(generator.set_state, map_leaves(lambda x: np.asarray(x).tolist(), state))
+    return partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)

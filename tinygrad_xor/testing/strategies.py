@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as npst
 
 from .. import nn
 from ..autograd import Tensor
-from ..autograd.random import preserved_random_state
 from ..errors import ArgumentError, whole_number
+from ..functional.random import preserved_random_state
 
 Domain = tuple[float, float]
 Draw = Callable[[st.SearchStrategy[Any]], Any]

@@ -13,15 +13,17 @@ from typing import Any
 import numpy as np
 
 from ..autograd import Node, Tensor, as_tensor
-from ..autograd.convert import to_array
-from ..autograd.random import generator
-from ..autograd.state import checked_state, load_state, snapshot
-from ..autograd.trees import flatten
 from ..compiler.interrupts import held_interrupts
 from ..errors import ArgumentError, Error, UnsupportedError
+from ..files import FileError, checked_path
+from ..functional.random import generator
+from ..functional.state import checked_state, load_state, snapshot
 from ..nn import Module
+from ..numpy_api.convert import to_array
 from ..optim import Optimizer, Schedule
-from .files import CheckpointError, Contents, FileError, checked_path, read, write
+from ..text import listed
+from ..trees import entries, flatten
+from .files import CheckpointError, Contents, read, write
 from .history import History
 
 _ROLES = {Module: "model", Optimizer: "optimizer", Schedule: "schedule", History: "history"}
@@ -142,8 +144,7 @@ def _random_state(obj: Any) -> dict[str, Tensor]:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 6} more" * (len(names) > 6)
-    return ", ".join(map(repr, names[:6])) + more
+    return listed([*map(repr, names)], most=7)
 
 
 class _Reader:
@@ -219,7 +220,7 @@ class _Reader:
         if all(isinstance(leaf, Node) for leaf in flatten(nest)[0]):
             self._check_names(nest, name)
         else:
-            for key, item in nest.items() if isinstance(nest, dict) else enumerate(nest):
+            for key, item in entries(nest):
                 self._check_bare_weights(item, _joined(name, key))
 
     def _check_names(self, state: Any, prefix: str) -> None:

@@ -1,65 +1,34 @@
-"""What happens between epochs: validation, metrics and early stopping."""
+"""What happens between epochs: validation and metrics."""
 
 import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, as_tensor, no_grad
-from ..autograd.random import preserved_random_state
-from ..autograd.state import load_state, snapshot
-from ..errors import ArgumentError, ShapeError, UnsupportedError
-from ..nn import Module
-from .data import matched, paired, predict
+from ..errors import ArgumentError, ShapeError
+from ..functional.random import preserved_random_state
+from ..nn.journal import evaluating
+from ..ops import Shape
+from ..ops.op import quiet
+from ..trees import flatten, leaves_as, map_leaves, unflatten
+from .data import (
+    in_order,
+    joined,
+    keeps_rows_apart,
+    paired,
+    pieces,
+    predict,
+    row_count,
+    rows_not_finite,
+    rows_of,
+)
 from .history import History
+from .metrics import Metric, accuracy, is_yes_or_no, named_metrics, share_of_answers
 from .steps import Steps
 
-Metric = Callable[[Any, Tensor], Any]
-
-
-def accuracy(prediction: Any, target: Any) -> float:
-    """The share of samples whose highest score is the target's class.
-
-    A single output is taken for a probability, and compared with 0.5.
-
-    >>> accuracy([[0.1, 0.9], [0.8, 0.2]], [1, 1]), accuracy([[0.7], [0.4]], [[1], [0]])
-    (0.5, 1.0)
-    """
-    scores, target = as_tensor(prediction).numpy(), as_tensor(target).numpy()
-    if scores.size == target.size == len(scores):
-        if np.any((scores < 0) | (scores > 1)):
-            raise ArgumentError(
-                "accuracy takes a single output for a probability, but some lie outside [0, 1]. "
-                "For logits, use the metric lambda z, t: ((z > 0) == t).mean()."
-            )
-        return float(np.mean((scores.ravel() > 0.5) == (target.ravel() > 0.5)))
-    labels = target.argmax(axis=1) if target.shape == scores.shape else target
-    if labels.shape != scores.shape[:1] + scores.shape[2:]:
-        raise ShapeError(
-            f"accuracy needs a label or a row of probabilities for each row of scores, but the "
-            f"scores have shape {scores.shape} and the target has shape {target.shape}."
-        )
-    return float(np.mean(scores.argmax(axis=1) == labels))
-
-
-def _named_metrics(metrics: Any) -> dict[str, Metric]:
-    if not isinstance(metrics, Mapping):
-        listed = metrics if isinstance(metrics, list | tuple) else [metrics]
-        metrics = {}
-        for metric in listed:
-            name = getattr(metric, "__name__", metric if isinstance(metric, str) else "metric")
-            name = name.strip("<>")
-            metrics[f"{name}_{len(metrics) + 1}" if name in metrics else name] = metric
-    named = {str(name): accuracy if m == "accuracy" else m for name, m in metrics.items()}
-    for name, metric in named.items():
-        if not callable(metric):
-            raise UnsupportedError(
-                f"A metric is 'accuracy' or a function of (prediction, target), not {metric!r}."
-            )
-        if name == "loss" or name.startswith("val_"):
-            raise ArgumentError(f"The history keeps the name {name!r} for itself. Choose another.")
-    return named
+_ALL_AT_ONCE = 2**22  # predictions of up to this many numbers are scored in one piece
+_PIECE = 2**18  # and larger ones in pieces of about this many
 
 
 class Evaluation:
@@ -67,63 +36,143 @@ class Evaluation:
 
     def __init__(self, steps: Steps, validation: Any, metrics: Any) -> None:
         self._steps = steps
-        named = {} if metrics is None else _named_metrics(metrics)
-        self._parts = [(steps.x, steps.y, named)] if named else []
+        named = {} if metrics is None else named_metrics(metrics)
+        self._metrics, self._parts = named, {"": (steps.x, steps.y)} if named else {}
+        if accuracy in named.values() and not isinstance(steps.y, Tensor):
+            raise ArgumentError(
+                "accuracy needs one array of labels, and y is several. Give a metric that picks "
+                "them, as in lambda p, y: tx.training.accuracy(p[0], y[0])."
+            )
+        self.names = list(named)
         if validation is not None:
-            scores = {f"val_{name}": f for name, f in ({"loss": steps.loss_fn} | named).items()}
-            x, y = self._checked(validation)
-            self._parts.append((x, y, scores))
-            with no_grad(), preserved_random_state():  # a misfit shows now, before any training
-                steps.loss_fn(*matched(predict(steps.model, steps.forward, x[:2]), y[:2]))
-        self.names = [name for *_, scores in self._parts for name in scores]
+            self._parts["val_"] = self._checked(validation)
+            self.names += [f"val_{name}" for name in ("loss", *named)]
 
-    def _checked(self, validation: Any) -> tuple[Tensor, Tensor]:
-        if not isinstance(validation, list | tuple) or len(validation) != 2:
+    def check_terms(self, history: History) -> None:
+        for name in self._steps.outputs.terms:
+            if history.epochs and name not in history:
+                raise ArgumentError(f"The resumed run had no term {name!r}. Use the same loss.")
+            if name in self._metrics or name.startswith("val_"):
+                raise ArgumentError(f"A term of the loss cannot be called {name!r}. Rename it.")
+
+    def _checked(self, validation: Any) -> tuple[Any, Any]:
+        """The pair as the model takes it. A misfit shows now, before any training."""
+        steps, what = self._steps, "validation features and targets"
+        is_pair = isinstance(validation, list | tuple) and len(validation) == 2
+        if not steps.has_targets and not (is_pair and validation[1] is None):
+            validation = validation, None
+        elif not is_pair:
             raise ArgumentError(f"validation is a pair (x, y), not {validation!r:.60}.")
-        steps = self._steps
-        x, y = paired(validation[0], validation[1], steps.dtype, "validation features and targets")
-        return (x.astype(steps.dtype) if steps.x.dtype.kind == "f" else x), y
+        x, y = (in_order(*pair, what) for pair in zip(validation, steps.columns, strict=True))
+        x, y = paired(x, y, steps.dtype, steps.several, what)
+        x = _laid_out_as(steps.x, x, "x")
+        y = _laid_out_as(steps.y, y, "y") if steps.has_targets else x
+        self._trial_loss(x, y, slice(2))
+        for name, data in ("x", x), ("y", y):  # a model may well expect gaps in its data
+            rows, dtype = rows_not_finite(data)
+            some = [*rows[:64], *range(min(row_count(x), 2))]
+            if len(rows) and not np.isfinite(self._trial_loss(x, y, some)).all():
+                raise ArgumentError(
+                    f"Row {rows[0]} of the validation {name} is not finite in {dtype}, and so "
+                    "neither is val_loss. Clean it, or leave it out."
+                )
+        return x, y
 
-    @no_grad()
+    @quiet
+    def _trial_loss(self, x: Any, y: Any, rows: Any) -> np.ndarray:
+        with no_grad(), preserved_random_state(), evaluating():
+            loss_of = self._steps.scorer(self._steps.loss_fn)
+            return loss_of(self._steps.forward(rows_of(x, rows)), rows_of(y, rows))["loss"].numpy()
+
     def measure(self) -> dict[str, float]:
-        results = {}
-        for x, y, scores in self._parts:
-            pair = matched(predict(self._steps.model, self._steps.forward, x), y)
-            for name, score in scores.items():
-                result = as_tensor(score(*pair))
-                if result.size != 1:
-                    raise ShapeError(f"{name} must be one number, not of shape {result.shape}.")
-                results[name] = float(result)
+        results: dict[str, float] = {}
+        with no_grad(), evaluating():
+            for prefix, (x, y) in self._parts.items():
+                scores = {"loss": self._steps.loss_fn} if prefix else {}
+                scores |= {
+                    n: self._accuracy(y) if f is accuracy else f for n, f in self._metrics.items()
+                }
+                scores = {name: self._steps.scorer(f) for name, f in scores.items()}
+                found = {} if self._steps.each else self._in_pieces(x, y, scores)
+                if whole := {name: f for name, f in scores.items() if name not in found}:
+                    found |= _scored(whole, predict(self._steps.forward, x), y, self._steps.each)
+                results |= {prefix + name: score for name, score in found.items()}
         return results
 
+    def _accuracy(self, y: Tensor) -> Metric:
+        """The loss has shown whether outputs are logits, and all of `y` what they stand for."""
+        threshold = 0.0 if self._steps.outputs.are_logits else None
 
-class EarlyStopping:
-    """Watches the validation loss or, without one, the training loss."""
+        def score(prediction: Any, target: Tensor) -> float:
+            if is_yes_or_no((len(y), *as_tensor(prediction).shape[1:]), y._value):
+                return share_of_answers(prediction, target, threshold)
+            return accuracy(prediction, target, threshold=threshold)
 
-    def __init__(self, steps: Steps, patience: int, min_delta: float, validated: bool) -> None:
-        self._patience, self._min_delta = patience, min_delta
-        self._curve = "val_loss" if validated else "loss"
-        self._lowest, self._seen, self._best_epoch = math.inf, 0, 0
-        self.epochs_left = patience  # how many more will run even if none of them is better
-        self._live: dict[str, Any] = {}
-        if validated and isinstance(steps.model, Module):
-            self._live = steps.model.named_state()
-        elif validated:
-            self._live = {str(i): leaf for i, leaf in enumerate(steps.optimizer.parameters())}
-        self.best = snapshot(self._live)
+        return score
 
-    def catch_up(self, history: History) -> None:
-        for loss in history.curves[self._curve][self._seen :]:
-            self._seen += 1
-            is_progress = loss < self._lowest - self._min_delta
-            self.epochs_left = self._patience if is_progress else self.epochs_left - 1
-            if loss < self._lowest:
-                self._lowest, self._best_epoch = loss, self._seen
-        history.best_epoch = self._best_epoch or None
-        history.stopped_early = self.epochs_left <= 0
-        if self._best_epoch == self._seen:
-            self.best = snapshot(self._live)
+    def _in_pieces(self, x: Any, y: Any, scores: dict[str, Metric]) -> dict[str, float]:
+        """For predictions too large to hold: the scores that prove to be a mean or a sum."""
+        count, width = row_count(x), self._steps.outputs.width
+        parts = pieces(count, max(_PIECE // width, 1))
+        if count * width <= _ALL_AT_ONCE or len(parts) < 2:
+            return {}
+        if not keeps_rows_apart(self._steps.forward, x):
+            return {}
+        alone, together, last = [], [], None
+        for rows in parts:
+            prediction = predict(self._steps.forward, rows_of(x, rows))
+            alone.append(_scored(scores, prediction, rows_of(y, rows)))
+            if last is not None:
+                both = joined([last[0], prediction], rows.start - last[1])
+                together.append(_scored(scores, both, rows_of(y, slice(last[1], rows.stop))))
+            last = prediction, rows.start
+        sizes = np.array([len(range(count)[rows]) for rows in parts])
+        noise = np.finfo(self._steps.dtype).eps
+        totals = {
+            name: _total([s[name] for s in alone], [s[name] for s in together], sizes, noise)
+            for name in alone[0]
+        }
+        if any(total is None and name not in scores for name, total in totals.items()):
+            del totals["loss"]  # so that it is worked out whole, with its terms
+        return {name: total for name, total in totals.items() if total is not None}
 
-    def restore_best(self) -> None:
-        if self._best_epoch:
-            load_state(self._live, self.best)
+
+def _laid_out_as(training: Any, validation: Any, name: str) -> Any:
+    """With the nesting of the training data, and with floats where that has them."""
+    models, structure = flatten(training)
+    parts = leaves_as(structure, validation)
+    if parts is None or not all(isinstance(part, Tensor) for part in parts):
+        raise ShapeError(f"The validation {name} must have the same parts as the training {name}.")
+    pairs = zip(parts, models, strict=True)
+    is_cast = name == "x"
+    return unflatten(
+        structure, [x.astype(m.dtype) if is_cast and m.dtype.kind == "f" else x for x, m in pairs]
+    )
+
+
+def _scored(scores: dict[str, Metric], prediction: Any, y: Any, each: Shape = ()) -> dict[str, Any]:
+    """Each score, and after the loss its terms."""
+    results = {}
+    for name, score in scores.items():
+        # Copies, since a score may change them in place.
+        terms = score(
+            *map_leaves(lambda x: x.copy() if isinstance(x, Tensor) else x, (prediction, y))
+        )
+        for key, term in (terms if name == "loss" else {name: terms["loss"]}).items():
+            if term.size != math.prod(each):
+                raise ShapeError(f"{key} must be one number, not of shape {term.shape}.")
+            results[key] = term.numpy().astype(float).reshape(each)[()]
+    return results
+
+
+@quiet
+def _total(alone: Any, together: Any, sizes: np.ndarray, noise: Any) -> float | None:
+    """The score of all the pieces, if that of each two neighbours is their mean, or their sum."""
+    alone = np.array(alone)
+    weighted, tolerance = alone * sizes, 30 * float(noise)
+    means = (weighted[:-1] + weighted[1:]) / (sizes[:-1] + sizes[1:])
+    if np.allclose(together, means, tolerance, 0, equal_nan=True):
+        return float(weighted.sum() / sizes.sum())
+    if np.allclose(together, alone[:-1] + alone[1:], tolerance, 0, equal_nan=True):
+        return float(alone.sum())
+    return None

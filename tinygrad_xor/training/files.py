@@ -1,31 +1,22 @@
 """The checkpoint file: arrays in safetensors, and a little JSON in its header."""
 
-import contextlib
 import errno
 import json
-import os
-import shutil
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error, UnsupportedError
+from ..errors import Error
+from ..files import FileError, MissingFile, checked_path, write_whole
 
-FORMAT, VERSION = "tinygrad_xor", 1
+FORMAT, VERSION = "tinygrad_xor", 2
 
 
 class CheckpointError(Error, ValueError):
     """A file is not a checkpoint that can be read, or not one of the objects at hand."""
-
-
-class FileError(Error, OSError):
-    """The system could not read or write a file."""
-
-
-class MissingFile(FileError, FileNotFoundError):
-    """A file or its folder does not exist."""
 
 
 @dataclass
@@ -35,44 +26,13 @@ class Contents:
     parts: dict[str, list[str]] = field(default_factory=dict)  # each object's role and class
 
 
-def checked_path(path: Any) -> Path:
-    """`path` with its links followed, if it names a place where a file is or can be."""
-    if not isinstance(path, str | os.PathLike):
-        raise UnsupportedError(
-            f"The path is a str or a Path, not a {type(path).__name__}. "
-            "The object comes first, as in tx.save(model, path) and tx.load(model, path)."
-        )
-    place = Path(os.path.realpath(path))
-    if not place.parent.is_dir():
-        raise MissingFile(errno.ENOENT, f"The folder {str(place.parent)!r} does not exist.")
-    if place.exists() and not place.is_file():
-        raise FileError(f"{str(path)!r} is a folder or a device. Name a file.")
-    return place
-
-
 def write(contents: Contents, path: Any) -> None:
-    """Write beside the file and then rename, so that it is never seen half written."""
     from safetensors.numpy import save
 
-    place = checked_path(path)
     header = {"format": FORMAT, "format_version": str(VERSION)}
     header |= {"values": json.dumps(contents.values), "parts": json.dumps(contents.parts)}
-    data = save(contents.arrays, header)
-    draft = place.with_name(f".{place.name[:40]}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            if place.exists():
-                shutil.copymode(place, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
-        os.replace(draft, place)
-    except OSError as error:
-        message = f"Could not save {str(path)!r}: {error.strerror}. Any earlier file is untouched."
-        raise FileError(error.errno, message) from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    header["checksums"] = json.dumps(_checksums(header, contents.arrays))
+    write_whole(save(contents.arrays, header), path)
 
 
 def read(path: Any) -> Contents:
@@ -83,28 +43,70 @@ def read(path: Any) -> Contents:
         raise MissingFile(errno.ENOENT, f"There is no file {str(path)!r}.")
     try:
         with safe_open(place, "numpy") as file:
-            contents = _parsed(file.metadata() or {})
-            contents.arrays = {name: _array(file, name) for name in file.keys()}  # noqa: SIM118
+            header = file.metadata() or {}
+            contents = _parsed(header)
+            contents.arrays = _arrays(file, place)
     except SafetensorError as error:
         raise CheckpointError(f"{_why_unreadable(place)} ({error})") from error
     except OSError as error:
         raise FileError(f"Could not read {str(path)!r}: {error}") from error
+    if "checksums" in header or (header.get("format"), header.get("format_version")) == (
+        FORMAT,
+        "2",
+    ):
+        _verify(header, contents.arrays)
     return contents
 
 
-def _array(file: Any, name: str) -> np.ndarray:
-    dtype = file.get_slice(name).get_dtype()
-    if not dtype.startswith(("F16", "F32", "F64", "I", "U", "BOOL")):
-        raise CheckpointError(f"{name!r} has dtype {dtype}. Convert it to float32 before saving.")
-    return np.array(file.get_tensor(name))
+def _checksums(header: dict[str, str], arrays: dict[str, np.ndarray]) -> dict[str, int]:
+    """A CRC-32 for each array with its dtype and shape, and one for our part of the header."""
+    text = json.dumps([header.get(key) for key in ("format", "format_version", "values", "parts")])
+    sums = {"__metadata__": zlib.crc32(text.encode())}
+    for name, array in arrays.items():
+        start = zlib.crc32(f"{array.dtype.name}{list(array.shape)}".encode())
+        sums[name] = zlib.crc32(
+            np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data, start
+        )
+    return sums
+
+
+def _verify(header: dict[str, str], arrays: dict[str, np.ndarray]) -> None:
+    try:
+        written = dict(json.loads(header["checksums"]))
+    except (KeyError, TypeError, ValueError):
+        written = {}
+    for name, checksum in _checksums(header, arrays).items():
+        if written.get(name) != checksum:
+            what = "Its header" if name == "__metadata__" else f"Its array {name!r}"
+            raise CheckpointError(
+                f"{what} is damaged: it does not match its checksum. Copy the file again, or use "
+                "an earlier one. If you edited it, save it without our metadata."
+            )
+
+
+def _arrays(file: Any, place: Path) -> dict[str, np.ndarray]:
+    from safetensors import deserialize
+
+    dtypes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+    raw = dict(deserialize(place.read_bytes())) if "BF16" in dtypes.values() else {}
+    arrays = {}
+    for name, dtype in dtypes.items():
+        if dtype == "BF16":  # which NumPy lacks: it is the upper half of a float32
+            bits = np.frombuffer(raw[name]["data"], "<u2").astype(np.uint32) << 16
+            arrays[name] = bits.view(np.float32).reshape(raw[name]["shape"])
+        elif dtype.startswith(("F16", "F32", "F64", "I", "U", "BOOL")):
+            arrays[name] = np.array(file.get_tensor(name))
+        else:
+            raise CheckpointError(f"{name!r} has dtype {dtype}. Save it as float32.")
+    return arrays
 
 
 def _parsed(header: dict[str, str]) -> Contents:
     if header.get("format") != FORMAT:  # another library's file, which can only be a model's
         return Contents(parts={"": ["model", ""]})
-    if (version := header.get("format_version")) != str(VERSION):
+    if (version := header.get("format_version")) not in [*map(str, range(1, VERSION + 1))]:
         raise CheckpointError(
-            f"It has format version {version}, and this release reads version {VERSION}. "
+            f"It has format version {version}, and this release reads up to {VERSION}. "
             "If it comes from a newer release, upgrade tinygrad_xor."
         )
     try:

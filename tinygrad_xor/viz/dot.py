@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..ops import Array
 from . import layout, style
-from .reading import Call
+from .parts import Part
 from .sketch import Box, Sketch
 from .style import ALARM, FONT, INK, LINE, MUTED, cell, font, table
 
@@ -40,14 +40,15 @@ def new_digraph(**attributes: str) -> "graphviz.Digraph":
     )
 
 
-def to_digraph(sketch: Sketch, direction: str | None) -> "graphviz.Digraph":
-    boxes, ids = sketch.boxes, box_ids(sketch.boxes)
+def to_digraph(sketch: Sketch, direction: str | None, prefix: str = "") -> "graphviz.Digraph":
+    """`prefix` sets its ids apart from those of other pictures on one page."""
+    boxes, ids = sketch.boxes, box_ids(sketch.boxes, prefix)
     beside = layout.side_leaves(boxes)
     direction = direction or layout.best_direction(boxes, beside)
     graph = new_digraph(rankdir=direction, nodesep="0.3", ranksep=str(layout.rank_gap(boxes)))
     graph.node_attr.update(shape="box", margin="0.08,0.05", width="0.3", height="0.25")
     graph.edge_attr.update(arrowsize="0.7", color=LINE, penwidth="1.2")
-    _add_boxes(graph, sketch, ids, wide=direction == "TB")
+    _add_boxes(graph, ids, wide=direction == "TB")
     for box in boxes:
         for index, arrow in enumerate(box.arrows):
             look = {"id": f"{ids[box]}e{index}", **_flow(arrow.size)}
@@ -58,53 +59,96 @@ def to_digraph(sketch: Sketch, direction: str | None) -> "graphviz.Digraph":
             elif arrow.size is not None or arrow.source.kind == "intermediate":
                 look["weight"] = "4"  # keeps the main line straight
             graph.edge(*(ends[::-1] if turned else ends), **look)
+    for first, second in layout.neighbours(boxes):  # Graphviz turns a frame's order round in LR
+        ends = [ids[first], ids[second]]
+        graph.edge(
+            *(ends[::-1] if direction == "LR" and first.frames else ends), minlen="0", style="invis"
+        )
     graph.graph_attr["label"] = f"<{_legend(boxes, sketch.caption)}>"
     return graph
 
 
-def box_ids(boxes: list[Box]) -> dict[Box, str]:
-    return {box: f"n{i}" for i, box in enumerate(boxes)}
+def box_ids(boxes: list[Box], prefix: str) -> dict[Box, str]:
+    return {box: f"{prefix}n{i}" for i, box in enumerate(boxes)}
 
 
-def _add_boxes(graph: "graphviz.Digraph", sketch: Sketch, ids: dict[Box, str], wide: bool) -> None:
-    """Add each box inside its modules' frames."""
-    frames: dict[tuple[Call, ...], Any] = {(): graph}
-    sizes = Counter(call for box in ids for call in box.calls)
+def _add_boxes(graph: "graphviz.Digraph", ids: dict[Box, str], wide: bool) -> None:
+    """Add each box inside its frames."""
+    clusters: dict[tuple[Part, ...], Any] = {(): graph}
+    sizes = Counter(frame for box in ids for frame in box.frames)
     for box, name in ids.items():
-        calls = tuple(call for call in box.calls if sizes[call] > 1)
-        for depth in range(1, len(calls) + 1):
-            if calls[:depth] not in frames:
-                title = font(sketch.modules[calls[depth - 1].name], 11, MUTED, bold=True)
-                frame = frames[calls[:depth]] = type(graph)(f"cluster{len(frames)}")
-                frame.attr(label=f"<{title}>", labelloc="t", labeljust="l", margin="8")
-                frame.attr(style="rounded,filled", color="#cfd5de")
-                frame.attr(fillcolor="#fafbfc" if depth % 2 else "#ffffff")
+        frames = tuple(frame for frame in box.frames if sizes[frame] > 1)
+        for depth in range(1, len(frames) + 1):
+            if frames[:depth] not in clusters:
+                cluster = clusters[frames[:depth]] = type(graph)(f"cluster{len(clusters)}")
+                cluster.attr(label=f"<{_heading(frames[depth - 1])}>", labelloc="t", labeljust="l")
+                cluster.attr(style="rounded,filled", color="#cfd5de", margin="8")
+                cluster.attr(fillcolor="#fafbfc" if depth % 2 else "#ffffff")
         # A module of one op needs no frame: its name heads the box.
-        headings = [sketch.modules[call.name] for call in box.calls[len(calls) :]]
+        headings = [frame.title for frame in box.frames[len(frames) :] if frame.module]
         look = _LOOKS[box.kind] | ({"color": ALARM, "penwidth": "3"} if box.alarms else {})
         card = _card(box, name, headings, wide)
-        frames[calls].node(name, f"<{card}>", id=name, tooltip=box.kind, **look)
-    for calls in sorted(frames, key=len, reverse=True)[:-1]:  # a frame is copied in, once whole
-        frames[calls[:-1]].subgraph(frames[calls])
+        clusters[frames].node(name, f"<{card}>", id=name, tooltip=box.kind, **look)
+    for frames in sorted(clusters, key=len, reverse=True)[:-1]:  # each is copied in, once whole
+        clusters[frames[:-1]].subgraph(clusters[frames])
+
+
+def _heading(frame: Part) -> str:
+    title = font(frame.title, 11, MUTED, bold=True)
+    if frame.kind in ("layer", "neuron") or not frame.remark:
+        return title
+    lines = [title, *(font(line, 10, MUTED) for line in frame.remark.split("; "))]
+    return table([[cell(line, align="left")] for line in lines])
 
 
 def _card(box: Box, name: str, headings: list[str], wide: bool) -> str:
     if box.kind == "constant" and not box.alarms:
         return font(box.name, 11, MUTED)
-    lines = [font(box.name, 11) if box.module else font(box.name, 13, bold=True)]
-    if len(box.name + box.formula) > _LONG_FORMULA * (1 + wide):
+    lines = [font(box.name, 11) if box.heading else font(box.name, 13, bold=True)]
+    if box.formula and len(box.name + box.formula) > _LONG_FORMULA * (1 + wide):
         lines += [font(line, 11) for line in style.wrapped(f"= {box.formula}")]
     elif box.formula:
         gap = " " * (1 + (len(box.name) > 4))  # browsers set bold text wider than Graphviz does
         lines[0] += font(f"{gap}= {box.formula}", 12)
     lines += [font(" · ".join(box.details), 9, MUTED)] * bool(box.details)
-    lines += [font(note, 9, MUTED) for note in box.notes]
-    lines[:0] = [font(box.module, 12, bold=True)] * bool(box.module)
+    lines += [font(line, 9, MUTED) for note in box.notes for line in note.split("; ")]
+    lines[:0] = [font(box.heading, 12, bold=True)] * bool(box.heading)
     lines[:0] = [font(heading, 10, MUTED, bold=True) for heading in headings]
-    rows = [[cell(line)] for line in [*lines, _numbers(box, name, wide)] if line]
+    rows = [[cell(line)] for line in [*lines, _numbers(box, name, wide), _rows(box, name)] if line]
     for line in (line for alarm in box.alarms for line in style.wrapped(alarm)):
         rows.append([cell(font(line, 10, "#ffffff", bold=True), bgcolor=ALARM, cellpadding=2)])
     return table(rows, cellpadding=1)
+
+
+def _rows(box: Box, name: str) -> str:
+    """The nodes that a folded box keeps in sight, a line for each."""
+    has_values = any(row.value is not None for row in box.rows)
+    has_gradients = any(row.gradient is not None for row in box.rows)
+    titles = ["", *["value"] * has_values, *["grad"] * has_gradients]
+    lines = [[cell(font(title, 8, MUTED)) for title in titles]] * (len(titles) > 1)
+    for i, row in enumerate(box.rows):
+        is_leaf = row.kind != "intermediate"
+        label = font(
+            row.name, 10, ALARM if row.alarms else _LOOKS[row.kind]["color"] if is_leaf else INK
+        )
+        line = [
+            cell(
+                label + font(f" {' '.join(row.details)}", 9, MUTED) * bool(row.details),
+                align="right",
+                id=f"{name}row{i}",
+                tooltip=row.kind,
+            )
+        ]
+        if has_values:
+            part = "known" if is_leaf else "value"
+            line.append(
+                cell(_array(row.value, shaded=False), id=f"{name}{part}{i}", tooltip="value")
+            )
+        if has_gradients:
+            text = " " if row.gradient is None else _array(row.gradient, shaded=True)
+            line.append(cell(text, id=f"{name}grad{i}", tooltip="grad"))
+        lines.append(line)
+    return table(lines, cellspacing=1) if box.rows else ""
 
 
 def _numbers(box: Box, name: str, wide: bool) -> str:
@@ -114,7 +158,7 @@ def _numbers(box: Box, name: str, wide: bool) -> str:
         parts["value"] = _array(box.value, shaded=False)
     if box.gradient is not None:
         parts["grad"] = _array(box.gradient, shaded=True)
-    elif box.size is not None:
+    elif box.size is not None and not box.rows:
         parts["grad"] = table([[_entry(f"up to {style.number(box.size, 3)}", box.size)]])
     elif box.no_gradient:
         parts["grad"] = font(box.no_gradient, 9, MUTED)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from ..autograd import Node
 from ..autograd.mode import current
 from ..errors import ArgumentError, GraphError, UnsupportedError, whole_number
-from ..nn import Module
+from ..terminal import for_stdout
+from ..trees import flatten
 from . import dot, neurons, tree
-from .folding import MIN_NODES, fold
+from .columns import read_layers
+from .folding import MIN_NODES, Folding
 from .reading import Reading
-from .render import render, write
+from .render import render_all, write
 from .sketch import Sketch
 from .steps import Steps
 
@@ -46,7 +48,7 @@ class Drawing:
             )
         if format in ("dot", "txt"):
             return (self.source if format == "dot" else self.text + "\n").encode()
-        return render(self.source, format, self.timeout)
+        return render_all([self.source], format, self.timeout)[0]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the picture in the format that the file's ending names, and return the path."""
@@ -59,7 +61,7 @@ class Drawing:
         return self._steps()
 
     def __repr__(self) -> str:
-        return self.text
+        return for_stdout(self.text)
 
     def _repr_svg_(self) -> str:
         return self.render("svg").decode()
@@ -67,23 +69,25 @@ class Drawing:
 
 def draw(
     root: Any,
-    *,
+    *others: Any,
     names: Mapping[str, Any] | None = None,
     highlight: Mapping[Node, str] | None = None,
     depth: int | None = None,
     max_nodes: int | None = 60,
+    values: bool = True,
     backward: bool = False,
     gradients: bool | None = None,
     direction: str | None = None,
     at: Any = None,
     timeout: float | None = 30,
 ) -> Drawing:
-    """Draw the graph of a Value or a Tensor, or the neurons and weights of a model.
+    """Draw the graph of one or several Values or Tensors, or the neurons and weights of a model.
 
     names:     `locals()`, to label nodes after the variables that hold them
     highlight: nodes to mark in red, each with the reason
     depth:     how many levels of modules to open; 0 folds a model into one box
     max_nodes: a graph with more is folded to fit; None never folds
+    values:    False shows the shapes alone
     backward:  draw the backward pass, from the root's gradient to the leaves'
     gradients: True works them out now, False hides them, None shows them after `backward()`
     direction: "LR" for left to right, "TB" for top to bottom, None for whichever fits a page
@@ -106,33 +110,43 @@ def draw(
         raise ArgumentError(f"direction is 'LR', 'TB' or None, not {direction!r}.")
     if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < timeout < 1e6):
         raise ArgumentError(f"timeout is a number of seconds above 0, or None, not {timeout!r}.")
-    if isinstance(root, Module):
-        if highlight or backward or gradients or depth is not None:
+    if callable(root) and hasattr(root, "parameters"):
+        if others or highlight or backward or gradients or depth is not None or not values:
             raise ArgumentError(
                 "A model's diagram has no graph to fold or mark. Draw model(x) or a loss instead."
             )
-        layers = neurons.read_layers(root, at)
+        layers = read_layers(root, at)
         return Drawing(neurons.to_digraph(layers), neurons.to_text(layers), timeout)
-    if not isinstance(root, Node):
-        raise UnsupportedError(
-            f"draw() takes a Value, a Tensor or a Module, not a {type(root).__name__}. "
-            "To draw several results at once, join them with np.stack or add them up."
-        )
+    roots, names = _roots([root, *others], names)
     if at is not None:
         raise ArgumentError("at= is for a model's diagram. A graph already has its input.")
-    if watcher := current().watcher:
-        watcher.read(root, "tx.draw()")
-    if backward and not root.requires_grad:
+    for node in roots if (watcher := current().watcher) else ():
+        watcher.read(node, "tx.draw()")  # type: ignore[union-attr]
+    if backward and not any(node.requires_grad for node in roots):
         raise GraphError(
             "There is no backward pass to draw: the root depends on nothing that needs a gradient. "
             "Give a leaf requires_grad=True."
         )
-    reading = Reading(root, names, True if backward else gradients)
+    reading = Reading(roots, names, True if backward else gradients if values else bool(gradients))
     reading.mark(highlight or {})
-    groups = fold(reading, depth, max_nodes)
-    sketch = Sketch(reading, groups)
+    folding = Folding(reading, max_nodes)
+    sketch = Sketch(reading, folding.view(folding.tree, depth))
     if backward:
         sketch.turn_round()
+    if not values:
+        sketch.drop_values()
     drawing = Drawing(dot.to_digraph(sketch, direction), tree.to_text(sketch), timeout)
-    drawing._steps = lambda: Steps(Sketch(reading.replaying(), groups), direction, drawing.timeout)
+    drawing._steps = lambda: Steps(folding, depth, direction, drawing.timeout)
     return drawing
+
+
+def _roots(given: list[Any], names: Any) -> tuple[list[Node], Any]:
+    """The nodes in a nest of lists, tuples and dicts. A dict's keys name what it holds."""
+    roots = flatten(given)[0]
+    for x in roots or given:
+        if not isinstance(x, Node):
+            raise UnsupportedError(
+                f"draw() takes Values, Tensors or one model, not a {type(x).__name__}."
+            )
+    keyed = {key: x for nest in given if isinstance(nest, dict) for key, x in nest.items()}
+    return roots, keyed | {**(names or {})} | keyed if isinstance(names, Mapping | None) else names

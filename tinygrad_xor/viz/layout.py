@@ -1,5 +1,6 @@
 """Hints that help Graphviz to make a picture that fits a page."""
 
+import itertools
 from collections import Counter
 from collections.abc import Container
 
@@ -19,7 +20,7 @@ def side_leaves(boxes: list[Box]) -> dict[Box, bool]:
     beside: dict[Box, bool] = {}
     for box in boxes:
         sources = [arrow.source for arrow in box.arrows]
-        own = [b for b in sources if uses[b] == 1 and not b.arrows and b.calls == box.calls]
+        own = [b for b in sources if uses[b] == 1 and not b.arrows and b.frames == box.frames]
         own.sort(key=lambda b: b.kind == "constant")
         if len(own) == len(sources):  # the main line starts at the first operand
             own = own[1:] if any(np.ndim(b.shown) or b.kind == "constant" for b in own[1:]) else []
@@ -28,15 +29,25 @@ def side_leaves(boxes: list[Box]) -> dict[Box, bool]:
     return beside
 
 
+def neighbours(boxes: list[Box]) -> list[tuple[Box, Box]]:
+    """The neurons of a layer, and its inputs, that are to stand side by side in this order."""
+    neurons = [box for box in boxes if box.part and box.frames and box.frames[-1].kind == "layer"]
+    pairs = [(a, b) for a, b in itertools.pairwise(neurons) if a.frames == b.frames]
+    inputs = [arrow.source for a, _ in pairs[:1] for arrow in a.arrows if not arrow.source.arrows]
+    return pairs + list(itertools.pairwise(inputs))
+
+
 def best_direction(boxes: list[Box], beside: Container[Box]) -> str:
-    """Left to right if that would fit a page, by a rough estimate, and else top to bottom."""
-    widths: dict[int, float] = {}
+    """Left to right if that would fit a page or be the shorter, by a rough estimate."""
+    widths, heights = Counter[int](), Counter[int]()
     for box, rank in _ranks(boxes, beside).items():
         grid = as_grid(box.shown)
         numbers = 38 * (3 if grid is None else grid.shape[1]) + 25
-        text = 6 * min(len(box.title) + 3, 26)
-        widths[rank] = max(widths.get(rank, 0), numbers, text)
-    return "LR" if sum(width + 40 for width in widths.values()) <= _MAX_WIDTH else "TB"
+        text = 6 * min(len(box.title) + 3, 26) + 30 * bool(box.rows)
+        widths[rank] = max(widths[rank], numbers + 40, text + 40)
+        heights[rank] = max(heights[rank], 120 + 17 * len(box.rows))
+    has_lists = any(len(box.rows) > 8 for box in boxes)
+    return "LR" if widths.total() <= max(_MAX_WIDTH, 1.3 * heights.total() * has_lists) else "TB"
 
 
 def rank_gap(boxes: list[Box]) -> float:

@@ -1,23 +1,14 @@
 """The textbook diagram of a multilayer perceptron: a circle per neuron and a line per weight."""
 
 import itertools
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..autograd import Node, Tensor
-from ..autograd.backward import ancestors
-from ..autograd.convert import to_array
-from ..autograd.mode import using
-from ..errors import Error, ShapeError, UnsupportedError
-from ..nn import Module
-from ..ops.arithmetic import add
-from ..ops.linalg import linear, matmul
+from ..text import counted, printable
 from . import style
+from .columns import Column
 from .dot import new_digraph
-from .probing import evaluating
-from .reading import op_name
 from .style import INK, MUTED, NEGATIVE, POSITIVE, cell, font, table
 
 if TYPE_CHECKING:
@@ -30,88 +21,7 @@ _COLUMN, _ROW, _RADIUS = 210, 74, 20  # points
 Heights = dict[int, float]  # of the neurons that are shown, by their index
 
 
-@dataclass
-class Layer:
-    output: np.ndarray
-    weight: Any = None  # (out, in); None for the inputs
-    bias: Any = None
-    activations: list[str] = field(default_factory=list)
-    shows_output: bool = False
-
-
-def read_layers(model: Module, at: Any) -> list[Layer]:
-    """Run the model once and read its layers off the graph, so that any `forward` will do."""
-    x, y = _run(model, at)
-    layers = [Layer(x._value[0])]
-    since_weights: set[Node] = {x}  # what the current layer has worked out
-    from_x: set[Node] = {x}
-    for node in reversed(ancestors(y)):
-        read = from_x.intersection(node.inputs)
-        if not read:
-            continue
-        if not read <= since_weights:
-            raise _refusal(model, "a connection skips a layer")
-        from_x.add(node)
-        layer = layers[-1]
-        if node.op in (linear, matmul) and read == {node.inputs[0]} and node.saved[2].ndim == 2:
-            weight = node.saved[2] if node.op is linear else node.saved[2].T
-            layers.append(Layer(node._value.ravel(), weight, *node.saved[3:]))
-            since_weights = set()
-        elif node._value.size != layer.output.size:
-            raise _refusal(model, f"{op_name(node)} changes the number of neurons")
-        else:
-            layer.output = node._value.ravel()
-            is_plain = layer.weight is not None and layer.bias is None and not layer.activations
-            if node.op is add and is_plain and node.inputs[1] not in read:
-                layer.bias = np.broadcast_to(node.saved[2], node._value.shape).ravel()
-            elif (name := _step_name(node, model)) not in layer.activations[-1:]:
-                layer.activations.append(name)
-        since_weights.add(node)
-    if len(layers) == 1:
-        raise _refusal(model, "it multiplies its input by no matrix")
-    for layer in layers:
-        layer.shows_output = at is not None
-    return layers
-
-
-def _run(model: Module, at: Any) -> tuple[Tensor, Tensor]:
-    matrices = [p for p in model.parameters() if np.ndim(p._value) == 2]
-    if not matrices:
-        raise _refusal(model, "it has no weight matrix")
-    # Weights are (out, in) in a Linear layer, and (in, out) in `x @ W`.
-    rows = [np.zeros(n) for n in matrices[0].shape[::-1]] if at is None else [to_array(at)]
-    if rows[0].size not in rows[0].shape[-1:] and rows[0].ndim:
-        raise ShapeError(f"at= takes one input, not an array of shape {rows[0].shape}.")
-    for row in rows:
-        x = Tensor(row.reshape(1, -1), requires_grad=True, dtype=matrices[0].dtype)
-        try:
-            with evaluating(model), using(grad=True):
-                y = model(x)
-        except (Error, TypeError) as error:
-            if at is not None:
-                raise
-            failure = error
-        else:
-            if not isinstance(y, Tensor):
-                raise _refusal(model, f"it returns a {type(y).__name__}")
-            return x, y
-    raise _refusal(model, "it does not run on one row of numbers") from failure
-
-
-def _step_name(node: Node, model: Module) -> str:
-    module = node.scope[0] if node.scope else model
-    is_simple = len(module.modules()) == 1 and module is not model
-    return type(module).__name__ if is_simple else op_name(node)
-
-
-def _refusal(model: Module, reason: str) -> Error:
-    return UnsupportedError(
-        f"{type(model).__name__} cannot be drawn as layers of neurons: {reason}. "
-        "Draw its graph instead, with tx.draw(model(x))."
-    )
-
-
-def to_digraph(layers: list[Layer]) -> "graphviz.Digraph":
+def to_digraph(layers: list[Column]) -> "graphviz.Digraph":
     graph = new_digraph(layout="neato", inputscale="72", splines="line", outputorder="edgesfirst")
     graph.node_attr.update(shape="plain", pin="true")
     graph.edge_attr.update(dir="none", tailport="e", headport="w")
@@ -156,7 +66,7 @@ def _put(
 
 
 def _add_neurons(
-    graph: "graphviz.Digraph", k: int, layer: Layer, heights: Heights, letter: str
+    graph: "graphviz.Digraph", k: int, layer: Column, heights: Heights, letter: str
 ) -> None:
     x = k * _COLUMN
     if hidden := layer.output.size - len(heights):
@@ -213,19 +123,19 @@ def _line(weight: float, largest: float) -> dict[str, str]:
     return {"color": colour, "penwidth": f"{0.4 + 4 * strength:.2f}"}
 
 
-def _title(layers: list[Layer], k: int) -> str:
+def _title(layers: list[Column], k: int) -> str:
     role = "input" if k == 0 else "output" if k == len(layers) - 1 else "hidden"
     activations = layers[k].activations
     steps = ", ".join(activations if len(activations) < 4 else [*activations[:2], "…"])
     return f"{role}: {steps}" if steps else role
 
 
-def to_text(layers: list[Layer]) -> str:
+def to_text(layers: list[Column]) -> str:
     lines = []
     for k, layer in enumerate(layers):
         parts = {"weights": layer.weight, "bias": layer.bias}
         parts["value"] = layer.output if layer.shows_output else None
         words = [f"{name} {style.one_line(x)}" for name, x in parts.items() if x is not None]
-        size = style.counted(layer.output.size, "neuron")
-        lines.append(style.printable("  ".join([_title(layers, k), f"[{size}]", *words])))
+        size = counted(layer.output.size, "neuron")
+        lines.append(printable("  ".join([_title(layers, k), f"[{size}]", *words])))
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Run Graphviz. It works in a process of its own, since nothing else can stop a long layout."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,12 +9,12 @@ from pathlib import Path
 from ..errors import Error
 
 _SCRIPT = """
-import sys, pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-if sys.argv[1] == "png":  # twice the screen's resolution, within what Cairo can hold
-    graph.graph_attr.update(dpi="144", size="60,60")
-picture = graph.draw(format=sys.argv[1], prog=graph.graph_attr.get("layout") or "dot")
-sys.stdout.buffer.write(picture)
+import json, sys, pygraphviz
+for source in json.load(sys.stdin):
+    graph = pygraphviz.AGraph(string=source)
+    if sys.argv[1] == "png":  # twice the screen's resolution, within what Cairo can hold
+        graph.graph_attr.update(dpi="144", size="60,60")
+    print(graph.draw(format=sys.argv[1], prog=graph.graph_attr.get("layout") or "dot").hex())
 """
 
 
@@ -21,16 +22,17 @@ class RenderError(Error, RuntimeError):
     """Graphviz is missing, failed, or ran out of time."""
 
 
-def render(source: str, format: str, timeout: float | None) -> bytes:
+def render_all(sources: list[str], format: str, timeout: float | None) -> list[bytes]:
     command = [sys.executable, "-P", "-c", _SCRIPT, format]
+    given = json.dumps(sources).encode()
     try:
-        done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=timeout)
+        done = subprocess.run(command, input=given, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired:
         raise RenderError(
             f"Graphviz did not finish the layout in {timeout:g} seconds. Draw fewer boxes with "
             "max_nodes= or depth=, or allow more time with timeout=."
         ) from None
-    if done.returncode or not done.stdout:
+    if done.returncode or not done.stdout.strip():
         said = done.stderr.decode(errors="replace").strip().splitlines() or [
             f"status {done.returncode}"
         ]
@@ -38,7 +40,7 @@ def render(source: str, format: str, timeout: float | None) -> bytes:
             f"Graphviz could not make the {format.upper()} ({said[-1]}). It comes with "
             "`pip install 'pygraphviz>=2'`. The .dot and .txt formats work without it."
         )
-    return done.stdout
+    return [bytes.fromhex(line) for line in done.stdout.decode().splitlines()]
 
 
 def write(path: str | os.PathLike[str], content: bytes) -> Path:

@@ -7,19 +7,16 @@ import numpy as np
 
 from ..autograd import Node
 from ..ops import Array
-from ..ops.indexing import OPERAND
-from ..ops.op import Primitive
-from .chain_rule import Factor, Product, chain_rule, slope_name
-from .folding import Group
-from .reading import Call, Reading, op_name, operands
-from .style import counted, magnitude, number, shape_text
+from ..text import counted
+from .chain_rule import Factor, chain_rule
+from .folding import Shown
+from .parts import Part
+from .reading import Reading
+from .style import magnitude, number, shape_text
+from .wording import MAX_OPERANDS, formula, operand_names
 
-_SIGNS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
-    "remainder": "%", "floor_divide": "//", "equal": "==", "not_equal": "!=", "less": "<",
-    "less_equal": "<=", "greater": ">", "greater_equal": ">=",
-}  # fmt: skip
-_MAX_OPERANDS = 4
+_MAX_RESULTS, _MAX_ROWS = 8, 24  # that a folded box lists
+_MAX_OUTSIDERS = 24
 
 
 @dataclass(eq=False)
@@ -27,7 +24,7 @@ class Box:
     kind: str  # input, parameter, constant, intermediate or folded
     name: str
     formula: str = ""
-    module: str = ""  # the title of the module that is folded into it
+    heading: str = ""  # the title of the part that is folded into it, if it shows that one's result
     details: list[str] = field(default_factory=list)
     value: Array = None
     gradient: Array = None
@@ -35,15 +32,17 @@ class Box:
     size: float | None = None  # of the largest gradient, where many are folded
     notes: list[str] = field(default_factory=list)
     alarms: list[str] = field(default_factory=list)
-    calls: tuple[Call, ...] = ()
+    rows: list["Box"] = field(default_factory=list)  # nodes inside it that stay in sight
+    frames: tuple[Part, ...] = ()
     arrows: list["Arrow"] = field(default_factory=list)  # from its operands, in their order
     node: Node | None = None  # None unless it shows exactly one
+    part: Part | None = None  # None for plain data, and for what lies outside the picture
     operands: list[str] = field(default_factory=list)  # their names
 
     @property
     def title(self) -> str:
-        if self.module:
-            return f"{self.name} from {self.module}"
+        if self.heading:
+            return f"{self.name} from {self.heading}"
         return f"{self.name} = {self.formula}" if self.formula else self.name
 
     @property
@@ -64,41 +63,33 @@ class Arrow:
 
 
 class Sketch:
-    """`boxes` are in the order of the forward pass, and the root's is last."""
+    """`boxes` are in the order of the forward pass."""
 
-    def __init__(self, reading: Reading, groups: list[Group]) -> None:
+    def __init__(self, reading: Reading, view: list[Shown]) -> None:
         self.reading, self.is_backward = reading, False
         self.boxes: list[Box] = []
         self._arrays: dict[str | int, Box] = {}
-        self._homes: dict[Node, Box] = {}
-        boxes = [self._box(group) for group in groups]
-        for group, box in zip(groups, boxes, strict=True):
-            self._homes.update(dict.fromkeys(group.nodes, box))
-        for group, box in zip(groups, boxes, strict=True):
+        self.homes: dict[Node, Box] = {}
+        boxes = [self._box(*shown) for shown in view]
+        for shown, box in zip(view, boxes, strict=True):
+            self.homes.update(dict.fromkeys(shown.part.nodes, box))
+        count = len(self.homes)
+        self._add_outsiders(list(reading.read_by(list(self.homes))))
+        for shown, box in zip(view, boxes, strict=True):
             if box.node is None:
-                self._join_group(group, box)
+                self._join_part(shown.part, box)
             elif box.node.op is not None:
                 self._join_node(box.node, box)
             self.boxes.append(box)
-        self.modules = {
-            call.name: self._module_title(call.name) for box in boxes for call in box.calls
-        }
-        hidden = [len(g.nodes) for g, box in zip(groups, boxes, strict=True) if box.node is None]
+        hidden = [len(shown.part.nodes) for shown in view if shown.part.kind != "node"]
         self.caption = (
-            f"Folded {sum(hidden):,} of {counted(len(reading.nodes), 'node')} into "
+            f"Folded {sum(hidden):,} of {counted(count, 'node')} into "
             f"{len(hidden)} {'box' if len(hidden) == 1 else 'boxes'}."
         ) * bool(hidden)
 
-    def slope(self, box: Box) -> str:
-        """What the gradient in `box` is called."""
-        return slope_name(self.reading.name(self.reading.root), box.name)
-
-    def product(self, box: Box, arrow: Arrow) -> Product | None:
-        """The chain rule along an arrow into `box`, unless the arrow hides something."""
-        if box.node is None or arrow.position is None:
-            return None
-        g = Factor(self.slope(box), box.gradient)
-        return chain_rule(box.node, arrow.position, g, box.name, box.operands)
+    def drop_values(self) -> None:
+        for box in (x for outer in self.boxes for x in (outer, *outer.rows)):
+            box.value = None
 
     def turn_round(self) -> None:
         """Become the backward pass: a box for each gradient, worked out from those after it."""
@@ -107,31 +98,28 @@ class Sketch:
         for box in reversed(self.boxes):
             box.arrows = [a for a in box.arrows if a.size is not None and a.source.has_gradient]
             for arrow in box.arrows:
-                terms[arrow.source].append(str(self.product(box, arrow) or "…"))
+                terms[arrow.source].append(self._product(box, arrow))
             if box.gradient is not None:
-                box.name, box.value = self.slope(box), None
+                box.name, box.value = self.reading.slope(box.name), None
                 box.details = _described(box.gradient)
             known = terms[box] if box.node is not None and set(terms[box]) != {"…"} else []
             box.formula = " + ".join(known if len(known) <= 2 else [known[0], "…", known[-1]])
 
-    def _box(self, group: Group) -> Box:
-        reading, nodes = self.reading, group.nodes
-        if group.module is not None:
-            box = self._node_box(nodes[-1])
-            box.kind, box.node, box.module = "folded", None, self._module_title(group.module)
-            weights = sum(np.size(n._value) for n in nodes if reading.kind(n) == "parameter")
-            box.details += [counted(weights, "parameter")] if weights else []
-        elif len(nodes) == 1:
-            box = self._node_box(nodes[0])
-        else:
-            box = self._run_box(nodes, len(group.calls))
-        if box.node is None:
-            marked = [node for node in nodes if node in reading.alarms]
-            box.alarms = [
-                f"{reading.name(n)}: {why}" for n in marked[:3] for why in reading.alarms[n]
-            ]
-            box.alarms += [f"and {len(marked) - 3:,} more"] * (len(marked) > 3)
-        box.calls = group.calls
+    def _product(self, box: Box, arrow: Arrow) -> str:
+        """The chain rule along an arrow into `box`, unless the arrow hides something."""
+        if box.node is None or arrow.position is None:
+            return "…"
+        g, step = Factor(self.reading.slope(box.name), box.gradient), self.reading.steps[box.node]
+        product = chain_rule(step, arrow.position, g, [box.name, *box.operands])
+        is_circular = (
+            product.right.name == self.reading.slope(arrow.source.name) and product.sign == "×"
+        )
+        return "…" if is_circular else str(product)
+
+    def _box(self, part: Part, frames: tuple[Part, ...]) -> Box:
+        box = self._node_box(part.node) if part.kind == "node" else self._folded_box(part)
+        box.frames, box.part = frames, part
+        box.notes += [part.remark] if part.kind == "node" and part.remark else []
         return box
 
     def _node_box(self, node: Node) -> Box:
@@ -146,82 +134,123 @@ class Sketch:
         box.notes, box.alarms = reading.notes(node), list(reading.alarms.get(node, ()))
         return box
 
-    def _run_box(self, nodes: list[Node], depth: int) -> Box:
-        """Many leaves of one kind, or many ops inside `depth` open modules."""
-        reading = self.reading
-        results = [node for node in nodes if node.op is not None]
-        shown = results or nodes
-        noun = "op" if results else "parameter" if nodes[0].requires_grad else "input"
-        box = Box("folded", counted(len(shown), noun), size=self._largest(nodes))
-        box.details = [f"{reading.name(shown[0])} … {reading.name(shown[-1])}"]
-        first, last = (reading.calls(node)[depth:] for node in (shown[0], shown[-1]))
-        if results and first and last and first[0].name != last[0].name:
-            box.notes.append(f"modules {first[0].name} … {last[0].name}")
-        ops = Counter(map(op_name, results))
-        box.notes += [f"{count:,} {name}" for name, count in ops.most_common(3)]
-        if len(ops) > 3:
-            box.notes.append(f"and {counted(len(ops) - 3, 'other kind')}")
+    def _folded_box(self, part: Part) -> Box:
+        reading, nodes = self.reading, part.nodes
+        is_summary = part.kind in ("run", "stretch", "leaves")
+        results = [] if is_summary else reading.results_of(nodes)
+        if len(results) == 1:
+            box = self._node_box(results[0])
+            box.kind, box.node, box.heading = "folded", None, part.title
+        else:
+            box = Box("folded", part.title, size=self._largest(results or nodes))
+            box.rows = [*map(self._node_box, results if len(results) <= _MAX_RESULTS else ())]
+        weights = [node for node in nodes if reading.kind(node) == "parameter"]
+        if part.kind == "run" or (part.kind == "leaves" and part.title[0].isdigit()):
+            ends = [node for node in nodes if node.op is not None] or nodes
+            box.details = [f"{reading.name(ends[0])} … {reading.name(ends[-1])}"]
+        elif weights and part.kind != "neuron":
+            box.details.append(counted(sum(np.size(x._value) for x in weights), "parameter"))
+        box.notes += [part.remark] if part.remark else self._contents(part)
+        box.rows += map(self._node_box, self._in_sight(part, weights, results))
+        marked = [node for node in nodes if node in reading.alarms]
+        box.alarms = [f"{reading.name(n)}: {why}" for n in marked[:3] for why in reading.alarms[n]]
+        box.alarms += [f"and {len(marked) - 3:,} more"] * (len(marked) > 3)
         return box
 
-    def _module_title(self, name: str) -> str:
-        module = self.reading.names.modules[name]
-        kind, settings = type(module).__name__, module.extra_repr()
-        kind += f"({settings})" if 0 < len(settings) < 24 else ""
-        return kind if name == type(module).__name__ else f"{name}: {kind}"
+    def _contents(self, part: Part) -> list[str]:
+        if part.kind not in ("run", "stretch"):
+            return []
+        ops = Counter(self.reading.steps[x].name for x in part.nodes if x.op is not None)
+        notes = [f"{count:,} {name}" for name, count in ops.most_common(3)]
+        return notes + [f"and {counted(len(ops) - 3, 'other kind')}"] * (len(ops) > 3)
+
+    def _in_sight(self, part: Part, weights: list[Node], results: list[Node]) -> list[Node]:
+        """A neuron's few weights, and any that the user named or marked."""
+        reading = self.reading
+        is_listed = part.kind in ("neuron", "leaves", "module") and len(weights) <= _MAX_ROWS
+        if (
+            weights
+            and is_listed
+            and (part.is_one_step or not any(np.ndim(x._value) for x in weights))
+        ):
+            return weights
+        marked = [x for x in part.nodes if x in reading.alarms and x.op is None]
+        named = [
+            x for x in part.nodes if x in reading.chosen and x not in set(results[:_MAX_RESULTS])
+        ]
+        own = [x for x in named if reading.kind(x) == "parameter"]
+        steps = [x for x in named if x.op is not None]
+        return list(dict.fromkeys(marked + own + (steps if len(steps) <= 3 else [])))[:_MAX_ROWS]
 
     def _largest(self, nodes: list[Node]) -> float | None:
         gradients = self.reading.gradients
         sizes = [magnitude(gradients[node]) for node in nodes if node in gradients]
         return float(np.max(sizes)) if sizes else None
 
+    def _add_outsiders(self, nodes: list[Node]) -> None:
+        """The inside of a part shows what it reads, but leaves their gradients to the outside."""
+        if len(nodes) > _MAX_OUTSIDERS:
+            self.boxes.append(Box("input", f"{len(nodes):,} values from outside"))
+            self.homes.update(dict.fromkeys(nodes, self.boxes[-1]))
+            return
+        for node in nodes:
+            self.homes[node] = box = self._node_box(node)
+            box.gradient, box.no_gradient = None, ""
+            self.boxes.append(box)
+
     def _join_node(self, node: Node, box: Box) -> None:
-        words: list[str] = []
+        step = self.reading.steps[node]
+        words = operand_names(self.reading, step)
         late: dict[Box, Arrow] = {}  # a stack of thousands needs no arrow for each
-        for position, parent in enumerate(operands(node)):
-            if parent is None and position > 2 * _MAX_OPERANDS:
-                words.append("…")
+        for position, (parent, value) in enumerate(zip(step.operands, step.values, strict=True)):
+            if parent is None and words[position] == "…":
                 continue
-            if parent is None:
-                source = self._raw_box(node.saved[position + 1], box)
-            else:
-                source = self._homes[parent]
-            word = source.name if parent is None else self.reading.name(parent)
-            is_shown = word == source.name
-            if source.kind == "parameter" and box.calls:  # `weight` will do inside `0: Linear`
-                word = word.removeprefix(f"{box.calls[-1].name}.")
-            words.append(word)
+            source = (
+                self._raw_box(value, words[position], box) if parent is None else self.homes[parent]
+            )
+            is_shown = words[position] == source.name
+            if source.kind == "parameter" and box.frames:  # `weight` will do inside `0: Linear`
+                words[position] = words[position].removeprefix(f"{box.frames[-1].module}.")
             if source in late:
                 late[source].position = None
                 continue
             share = self.reading.share(node, position)
             size = None if share is None else magnitude(share)
             box.arrows.append(Arrow(source, size, position if is_shown else None))
-            if position >= _MAX_OPERANDS:
+            if position >= MAX_OPERANDS or source.node is None:
                 late[source] = box.arrows[-1]
-        box.operands, box.formula = words, _formula(node, words)
-        if op_name(node) not in box.formula:
-            box.details.insert(0, op_name(node))
+        box.operands, box.formula = words, formula(step, words)
+        if step.name not in box.formula:
+            box.details.insert(0, step.name)
 
-    def _join_group(self, group: Group, box: Box) -> None:
-        crossing: dict[Box, list[Node]] = defaultdict(list)
-        for node in group.nodes:
-            for position, parent in enumerate(operands(node)):
-                operand = node.saved[position + 1]
-                if parent is not None and self._homes[parent] is not box:
-                    crossing[self._homes[parent]].append(parent)
-                elif parent is None and group.module and not crossing and np.ndim(operand):
-                    crossing[self._raw_box(operand, box)] = []  # a model's input, as a plain array
-        box.arrows = [Arrow(source, self._largest(read)) for source, read in crossing.items()]
+    def _join_part(self, part: Part, box: Box) -> None:
+        crossing: dict[Box, list[float]] = {}  # the sizes of the shares that flow back to each
+        for node in part.nodes:
+            for position, parent in enumerate(self.reading.steps[node].operands):
+                if parent is not None and (source := self.homes[parent]) is not box:
+                    share, sizes = (
+                        self.reading.share(node, position),
+                        crossing.setdefault(source, []),
+                    )
+                    sizes += [] if share is None else [magnitude(share)]
+        if part.module and all(source.kind == "parameter" for source in crossing):
+            step = next(self.reading.steps[x] for x in part.nodes if x.op is not None)
+            names = operand_names(self.reading, step)
+            for parent, value, name in zip(step.operands, step.values, names, strict=True):
+                if parent is None and np.ndim(value):  # a model's input, as a plain array
+                    crossing[self._raw_box(value, name, box)] = []
+        box.arrows = [
+            Arrow(x, float(np.max(sizes)) if sizes else None) for x, sizes in crossing.items()
+        ]
 
-    def _raw_box(self, raw: Array, user: Box) -> Box:
+    def _raw_box(self, raw: Array, name: str, user: Box) -> Box:
         """The box of an operand that was a plain number or array."""
         if not np.ndim(raw):
-            self.boxes.append(Box("constant", number(raw), value=raw, calls=user.calls))
+            self.boxes.append(Box("constant", number(raw), value=raw, frames=user.frames))
             return self.boxes[-1]
-        name = self.reading.names.of_array(raw)
-        key = name or len(self._arrays)
+        key = len(self._arrays) if name == "array" else name
         if key not in self._arrays:
-            self._arrays[key] = Box("input", name or "array", value=raw, details=_described(raw))
+            self._arrays[key] = Box("input", name, value=raw, details=_described(raw))
             self.boxes.append(self._arrays[key])
         return self._arrays[key]
 
@@ -230,34 +259,3 @@ def _described(value: Array) -> list[str]:
     array = np.asarray(value)
     words = [shape_text(array.shape), array.dtype.name * (array.dtype != np.float64)]
     return [word for word in words if word]
-
-
-def _formula(node: Node, words: list[str]) -> str:
-    """How the node was made, with its operands in their order."""
-    name = op_name(node)
-    if not words:
-        return f"{name}(…)"
-    if not isinstance(node.op, Primitive):
-        if name in _SIGNS:
-            left = f"({words[0]})" if name == "power" and words[0].startswith("-") else words[0]
-            return f"{left} {_SIGNS[name]} {words[1]}"
-        if name == "negative":
-            return f"-{words[0]}"
-        if name == "getitem":
-            arrays = iter(words[1:])
-            key = [next(arrays) if k == OPERAND else _index(k) for k in node.settings["key"]]
-            return f"{words[0]}[{', '.join(key)}]"
-    if len(words) > _MAX_OPERANDS:
-        words = [*words[:2], "…", words[-1]]
-    axes = node.settings.get("axis", ())
-    axes = axes if isinstance(axes, tuple) else (axes,)
-    if 0 < len(axes) < np.ndim(node.saved[1]):
-        words = [*words, f"axis={axes[0] if len(axes) == 1 else axes}"]
-    return f"{name}({', '.join(words)})"
-
-
-def _index(part: object) -> str:
-    if isinstance(part, slice):
-        ends = ["" if end is None else str(end) for end in (part.start, part.stop, part.step)]
-        return ":".join(ends if ends[2] else ends[:2])
-    return "..." if part is Ellipsis else str(part)

@@ -3,11 +3,11 @@
 import html
 import math
 import textwrap
-import unicodedata
 
 import numpy as np
 
 from ..ops import Array, Shape
+from ..text import printable
 
 FONT = "Helvetica,Arial,sans-serif"
 INK, MUTED, LINE, ALARM = "#1f2937", "#5b6472", "#a8b0bc", "#c1121f"
@@ -109,18 +109,6 @@ def one_line(x: Array) -> str:
 
 def shape_text(shape: Shape) -> str:
     return "×".join(map(str, shape)) if len(shape) > 1 else str(shape) if shape else ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def printable(text: str) -> str:
-    """`text` with what XML or a terminal cannot show spelled out, as Python would spell it."""
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn", "Zl", "Zp") else c
-        for c in text
-    )
 
 
 def wrapped(text: str) -> list[str]:

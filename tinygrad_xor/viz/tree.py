@@ -1,13 +1,15 @@
 """A sketch as text, for terminals."""
 
+from ..text import printable
 from .sketch import Box, Sketch
-from .style import number, one_line, printable
+from .style import number, one_line
 
 
 def to_text(sketch: Sketch) -> str:
-    """The root first, and each box above its operands. A shared box is written out once."""
+    """Each root first, and each box above its operands. A shared box is written out once."""
     lines, seen = [], set()
-    pending = [(sketch.boxes[-1], "", "")]
+    read = {arrow.source for box in sketch.boxes for arrow in box.arrows}
+    pending = [(box, "", "") for box in reversed(sketch.boxes) if box not in read]
     while pending:
         box, branch, indent = pending.pop()
         if box in seen:
@@ -15,9 +17,11 @@ def to_text(sketch: Sketch) -> str:
             continue
         seen.add(box)
         lines.append(branch + _line(box))
-        for position, arrow in enumerate(reversed(box.arrows)):
+        for position, inner in enumerate(reversed([*box.rows, *(x.source for x in box.arrows)])):
             joint, rail = ("├─ ", "│  ") if position else ("└─ ", "   ")
-            pending.append((arrow.source, indent + joint, indent + rail))
+            pending.append((inner, indent + joint, indent + rail))
+    loops = {frame: None for box in sketch.boxes for frame in box.frames if frame.kind == "loop"}
+    lines += [f"A {loop.title}{f': {loop.remark}' * bool(loop.remark)}." for loop in loops]
     return "\n".join(map(printable, lines + [sketch.caption] * bool(sketch.caption)))
 
 

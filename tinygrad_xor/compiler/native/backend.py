@@ -3,27 +3,28 @@
 import collections
 import ctypes
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import CompileError
 from ...ops.op import Primitive, quiet
+from ...staging.program import Program, Var
+from ...text import counted
 from ..launch import aligned_empty
 from ..numpy_backend import Binding, NumPyBackend
-from ..program import Program, Var
-from . import threads
-from .kernels import Callout, Loop, Product
+from . import rounding, threads
+from .kernels import Loop, Product, Repeat
 from .lowering import lower
-from .memory import hoist, place_scratch, write_in_place
-from .module import Links, Module
-from .schedule import Schedule
+from .memory import place_scratch
+from .module import Assembly, Links
+from .schedule import Scheduler
 from .target import MachineCode, Target
 from .views import View
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
-_CALLOUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+_CALLOUT = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.py_object, ctypes.c_int64)
 _BYTE = np.dtype(np.uint8)
 
 # Programs that differ only in their data, such as a weight decay, have the same code.
@@ -34,15 +35,17 @@ class Plan:
     """All that can be worked out from a program alone, and shared by the functions that have it."""
 
     def __init__(self, program: Program, binding: Binding, target: Target) -> None:
-        schedule = Schedule(lower(program), binding, target)
-        self.kernels, once = hoist(write_in_place(schedule, binding), binding)
-        self.scratch_size = place_scratch(self.kernels, once)
-        self.count = len(schedule.arrays)
-        self.strides = {position: schedule.arrays[position].nbytes for position in binding.stepping}
+        if target.is_x86 and rounding.can_flush(program):  # others take subnormals in stride
+            target = replace(target, flushes=True)
+        elif target.is_x86:
+            program = rounding.with_fading_means(program, binding)
+        schedule = Scheduler(lower(rounding.with_checks(program)), binding, target)
+        self.kernels, self.count = list(schedule.run.all_kernels()), schedule.count
+        self.scratch_size = place_scratch(schedule.run)
         self.constants = aligned_empty((len(schedule.constants),), _BYTE)
         self.constants[:] = np.frombuffer(schedule.constants, _BYTE)
-        self.module = Module(self.kernels, once, self.strides, self.count, target)
-        self.callouts = [kernel for kernel in self.kernels if isinstance(kernel, Callout)]
+        self.module = Assembly(schedule.run, self.count, target)
+        self.callouts = self.module.callouts
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def _shared_plan(keyed: _Keyed, binding: Binding, target: Target) -> Plan:
 
 def _plan(program: Program, binding: Binding, target: Target) -> Plan:
     """Plans are kept, unless they hold the user's own functions or a great deal of data."""
-    steps = program.instructions
+    steps = list(program.all_steps())
     data = sum(
         var.constant.nbytes for step in steps for var in step.reads if var.constant is not None
     )
@@ -76,9 +79,9 @@ class NativeBackend(NumPyBackend):
         super().__init__(program, binding)
         self.plan = plan = _plan(program, binding, target)
         self.handed_back = 0
-        self._code = _machine_code(plan.module.source, target, plan.module.is_tiny)
+        self._code = _machine_code(plan.module.source, target, plan.module.has_tiny)
         self._run = _RUN(self._code.address("run"))
-        self._links = np.zeros(len(Links), np.uintp)
+        self._links = np.zeros(len(Links) + plan.module.depth, np.uintp)
         self._pool = None
         if plan.callouts:
             self._callouts = _Callouts(plan)
@@ -109,7 +112,9 @@ class NativeBackend(NumPyBackend):
             sum(isinstance(k, kind) for k in plan.kernels) for kind in (Loop, Product)
         )
         kernels = f"{loops} loops and {products} matrix products"
-        lines = [f"{len(self.program.instructions)} ops became native code: {kernels}."]
+        lines = [f"{len(list(self.program.all_steps()))} ops became native code: {kernels}."]
+        scans = sum(isinstance(kernel, Repeat) for kernel in plan.kernels)
+        lines += [f"Some repeat, in {counted(scans, 'native scan')}."] * bool(scans)
         lines += ["Large ones are spread over the cores."] * plan.module.is_parallel
         names = collections.Counter(callout.instruction.op.name for callout in plan.callouts)
         if names:
@@ -132,19 +137,20 @@ class _Callouts:
         self._plan = plan
         self.interrupts: list[BaseException] = []
 
-    def _array(self, view: View, arrays: tuple[np.ndarray, ...], step: int) -> np.ndarray:
+    def _array(self, view: View, arrays: tuple[np.ndarray, ...]) -> np.ndarray:
         plan, buffer, size = self._plan, view.buffer, view.dtype.itemsize
         if not view.size:
             return np.empty(view.shape, view.dtype)
-        position = plan.count + 1 if buffer.array is None else buffer.array
-        start = buffer.offset + view.offset * size + step * plan.strides.get(position, 0)
+        position = plan.count + 1 if buffer.root.array is None else buffer.root.array
+        start = buffer.root.offset + buffer.start + view.offset * size
+        start += sum(int(arrays[-1][Links.TURNS + depth]) * step for depth, step in buffer.moves)
         return np.ndarray(
             view.shape, view.dtype, arrays[position], start, [s * size for s in view.strides]
         )
 
-    def run(self, arrays: tuple[np.ndarray, ...], position: int, step: int) -> int:
+    def run(self, arrays: tuple[np.ndarray, ...], position: int) -> int:
         try:
-            self._compute(self._plan.kernels[position], arrays, step)
+            self._compute(self._plan.callouts[position], arrays)
         except Exception:  # the NumPy back end will meet it again, and raise it
             return 1
         except BaseException as interrupt:  # it cannot pass through native code
@@ -153,10 +159,10 @@ class _Callouts:
         return 0
 
     @quiet
-    def _compute(self, callout: Any, arrays: tuple[np.ndarray, ...], step: int) -> None:
-        instruction, out = callout.instruction, self._array(callout.out, arrays, step)
+    def _compute(self, callout: Any, arrays: tuple[np.ndarray, ...]) -> None:
+        instruction, out = callout.instruction, self._array(callout.out, arrays)
         args = [
-            self._array(callout.args[x], arrays, step) if isinstance(x, Var) else x
+            self._array(callout.args[x], arrays) if isinstance(x, Var) else x
             for x in instruction.args
         ]
         op = instruction.op

@@ -8,6 +8,8 @@ from .ir import Function, Index, Vector
 from .kernels import Product, Transpose
 from .views import View
 
+_NEAR = 1 << 16  # bytes that stay in or close to the first cache
+
 
 def _at(code: Function, pointer: str, view: View, axis: int, index: Index) -> str:
     return code.moved(pointer, index, view.strides[axis] * view.dtype.itemsize)
@@ -42,9 +44,13 @@ def emit_product(code: Function, product: Product, pointers: dict[View, str]) ->
     rows, columns = out.shape[-2:]
     lanes, registers = code.target.lanes(out.dtype), code.target.registers
     vectors = min(-(-columns // lanes), registers // 8)
-    most = min(registers // 2 // vectors if registers > 16 else 12 // vectors, 8)
+    # Each row of a block reuses what was loaded of `b`, which matters most where that is far away.
+    is_far = b.shape[-2] * columns * out.dtype.itemsize > _NEAR
+    sums = registers * 3 // 4 if is_far or registers <= 16 else registers // 2
+    most = min(sums // vectors, 8)
     height = -(-rows // -(-rows // most))  # as even as can be, so that little is done twice
-    panels, rest = divmod(columns, vectors * lanes)
+    full = vectors * lanes
+    panels, rest = divmod(columns, full)
 
     def matrix(left: str, right: str, result: str) -> None:
         def block(column: Index, width: int, row: Index) -> None:
@@ -52,14 +58,15 @@ def emit_product(code: Function, product: Product, pointers: dict[View, str]) ->
             starts = _at(code, left, a, -2, row), _at(code, right, b, -1, column), corner
             _block(code, product, starts, height, width)
 
-        def panel(i: Index, carried: list[Vector]) -> None:
-            width = vectors * lanes
-            _over_blocks(code, rows, height, partial(block, code.scaled(i, width), width))
+        def panel(column: Index, width: int = full) -> None:
+            _over_blocks(code, rows, height, partial(block, column, width))
 
+        if is_far and panels >= 16 and columns > rows:  # so that the cores share out `b`, not `a`
+            return _over_blocks(code, columns, full, panel)
         if panels:
-            code.loop(0, panels, panel)
+            code.loop(0, panels, lambda i, carried: panel(code.scaled(i, full)))
         if rest:
-            _over_blocks(code, rows, height, partial(block, columns - rest, rest))
+            panel(columns - rest, rest)
 
     _over_batches(code, [a, b, out], [pointers[a], pointers[b], pointers[out]], matrix)
 
@@ -87,11 +94,10 @@ def _block(
     for position, total in enumerate(sums):
         i, j = divmod(position, len(spans))
         access.store(total, _at(code, result, product.out, -2, i), spans[j])
-    if product.may_stop:  # a NaN in any of the sums shows in their total
-        while len(sums) > 1:
-            sums = [*sums[2:], sums[0] + sums[1]]
-        code.live = lanes
-        code.stop_unless(sums[0].compare("eq", sums[0]))
+    while len(sums) > 1:  # an infinity or a NaN in any of the sums shows in their total
+        sums = [*sums[2:], sums[0] + sums[1]]
+    code.live = lanes
+    code.stop_unless(sums[0].is_finite())
 
 
 def emit_transpose(code: Function, transpose: Transpose, pointers: dict[View, str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..program import Instruction, Var
+from ...staging.program import Instruction, Var
 from . import vector_math
 from .ir import BOOL, Vector
 
@@ -18,7 +18,7 @@ def is_native(dtype: np.dtype) -> bool:
 def _arithmetic(name: str, for_booleans: str) -> Callable[[Vector, Vector], Vector]:
     def emit(a: Vector, b: Vector) -> Vector:
         if a.dtype.kind == "f":
-            return a.then(f"f{name} {'' if a.code.target.exact else 'contract'} {a}, {b.name}")
+            return a.then(f"f{name} {a}, {b.name}")
         return a.then(f"{for_booleans if a.dtype == BOOL else name} {a}, {b.name}")
 
     return emit
@@ -96,6 +96,9 @@ _LIBM = {
     "exp2": "exp2", "log2": "log2", "log10": "log10", "hypot": "hypot", "power": "pow",
 }  # fmt: skip
 
+_INLINE = ("exp", "expm1", "tanh", "log", "log1p", "sin", "cos")
+APPROXIMATE = {*_INLINE, *_LIBM, "logaddexp"}  # their last digits are not NumPy's
+
 # The op's name -> the kinds of dtype that it has code for, and that code.
 _CODE: dict[str, tuple[str, Callable[..., Vector]]] = {
     "add": (_ANY, add),
@@ -114,7 +117,7 @@ _CODE: dict[str, tuple[str, Callable[..., Vector]]] = {
     "astype": (_ANY, lambda x: x),
     "isnan": (_FLOAT, _isnan),
     "isinf": (_FLOAT, lambda x: _absolute(x).compare("eq", np.inf)),
-    "isfinite": (_FLOAT, lambda x: _absolute(x) < np.inf),
+    "isfinite": (_FLOAT, Vector.is_finite),
     "equal": (_ANY, _compare("eq")),
     "not_equal": (_ANY, _compare("ne")),
     "less": (_ANY, operator.lt),
@@ -133,10 +136,7 @@ _CODE: dict[str, tuple[str, Callable[..., Vector]]] = {
     "insist": ("b", _check),
     "expect": ("b", _check),
     **{name: (_FLOAT, _intrinsic(name)) for name in ("sqrt", "floor", "ceil", "rint")},
-    **{
-        name: (_FLOAT, getattr(vector_math, name))
-        for name in ("exp", "expm1", "tanh", "log", "log1p", "sin", "cos")
-    },
+    **{name: (_FLOAT, getattr(vector_math, name)) for name in _INLINE},
     **{name: (_FLOAT, _from_libm(symbol)) for name, symbol in _LIBM.items()},
 }
 

@@ -1,31 +1,24 @@
-"""Subnormal results become zero while our code runs: they can slow a step sevenfold."""
+"""Having subnormal results become zero while our code runs. `rounding` says when they may."""
 
 from .ir import Function
+
+_FLUSH_TO_ZERO = 1 << 15  # in x86's MXCSR. It leaves subnormal operands as they are.
 
 
 class FloatMode:
     """Saves the processor's mode at the start of a function, to switch from and back to."""
 
     def __init__(self, code: Function) -> None:
-        self._code, target = code, code.target
-        self._modes: list[tuple[str, str]] = []  # the caller's and ours, as calls that set them
-        if target.exact:
-            return
-        if target.is_x86:
-            theirs, ours = code.assign("alloca i32"), code.assign("alloca i32")
-            code.call("void", "llvm.x86.sse.stmxcsr", [f"ptr {theirs}"])
-            flushing = code.assign(f"or i32 {code.assign(f'load i32, ptr {theirs}')}, {1 << 15}")
-            code.lines.append(f"store i32 {flushing}, ptr {ours}")
-            self._modes = [("llvm.x86.sse.ldmxcsr", f"ptr {mode}") for mode in (theirs, ours)]
-        elif target.triple.startswith(("aarch64", "arm64")):
-            theirs = code.call("i64", "llvm.aarch64.get.fpcr", [])
-            ours = code.assign(f"or i64 {theirs}, {1 << 24}")
-            self._modes = [("llvm.aarch64.set.fpcr", f"i64 {mode}") for mode in (theirs, ours)]
+        self._code = code
+        self._flushes = code.target.flushes
+        if self._flushes:
+            self._theirs, self._ours = code.assign("alloca i32"), code.assign("alloca i32")
+            code.call("void", "llvm.x86.sse.stmxcsr", [f"ptr {self._theirs}"])
+            mode = code.assign(f"load i32, ptr {self._theirs}")
+            flushing = code.assign(f"or i32 {mode}, {_FLUSH_TO_ZERO}")
+            code.lines.append(f"store i32 {flushing}, ptr {self._ours}")
 
-    def restore(self) -> None:
-        for function, mode in self._modes[:1]:
-            self._code.call("void", function, [mode])
-
-    def flush(self) -> None:
-        for function, mode in self._modes[1:]:
-            self._code.call("void", function, [mode])
+    def switch(self, ours: bool) -> None:
+        if self._flushes:
+            mode = self._ours if ours else self._theirs
+            self._code.call("void", "llvm.x86.sse.ldmxcsr", [f"ptr {mode}"])

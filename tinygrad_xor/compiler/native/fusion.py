@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from ...ops import Shape, reductions
-from ..program import Instruction, Program, Var
+from ...staging.program import Instruction, Program, Var
 from .elementwise import is_native, operand_types
 
 FOLDS = (reductions.total, reductions.amax, reductions.amin)
@@ -13,7 +13,7 @@ _LARGE = 1 << 17  # a total runs on one core, so more entries than this are work
 
 
 @dataclass(eq=False)
-class Group:
+class Cluster:
     """Instructions that run together, at the place in the program of the last of them."""
 
     position: int
@@ -53,17 +53,17 @@ def _totals_last(instructions: list[Instruction]) -> list[Instruction]:
     return sorted(instructions, key=lambda instruction: instruction.out in late)
 
 
-def fuse(program: Program) -> list[Group]:
+def fuse(program: Program) -> list[Cluster]:
     """From the end backwards, each elementwise op joins the first loop that needs its result."""
-    groups: list[Group] = []
-    readers: dict[Var, list[Group]] = {}
+    groups: list[Cluster] = []
+    readers: dict[Var, list[Cluster]] = {}
     outputs = set(program.outputs)
     for position, instruction in reversed(list(enumerate(_totals_last(program.instructions)))):
         shape, users = _loop_shape(instruction), readers.get(instruction.out, [])
         group = min(users, key=lambda user: user.position, default=None)
         can_move = shape is not None and instruction.op not in FOLDS
         if not (can_move and group and group.shape == shape and group.is_open):
-            groups.append(group := Group(position, shape))
+            groups.append(group := Cluster(position, shape))
         group.instructions.append(instruction)
         group.is_open = len(group.instructions) < _MAX_GROUP and not _is_large_total(instruction)
         if instruction.out in outputs or any(user is not group for user in users):

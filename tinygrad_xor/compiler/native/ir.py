@@ -10,7 +10,7 @@ import numpy as np
 
 from .target import Target
 
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+BOOL = np.dtype(bool)
 Index = int | str  # known now, or the name of an i64
 
 
@@ -81,6 +81,9 @@ class Vector:
             sign = "" if relation in ("eq", "ne") else "s" if self.dtype.kind == "i" else "u"
             test = f"icmp {sign}{relation}"
         return self.then(f"{test} {self}, {self.like(other).name}", BOOL)
+
+    def is_finite(self) -> "Vector":
+        return self.intrinsic("fabs") < np.inf
 
     def where(self, condition: "Vector", other: Any) -> "Vector":
         """This, but `other` where the condition holds."""

@@ -1,11 +1,13 @@
-"""The four kinds of work that a native program is made of."""
+"""The five kinds of work that a native program is made of."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ...ops import Op, Shape, linalg
-from ..program import Instruction, Var
-from .lowering import expect, insist
+from ...ops import Op, Shape, linalg, logic, reductions
+from ...staging.gathering import insist
+from ...staging.program import Instruction, Var
+from .lowering import expect
 from .views import View
 
 
@@ -47,9 +49,20 @@ class Loop:
         return any(instruction.op is insist for instruction in self.instructions)
 
     @property
+    def only_checks(self) -> bool:
+        steps = self.instructions
+        return len(self.loads) == 1 and all(i.op in (logic.isfinite, expect, insist) for i in steps)
+
+    @property
     def may_stop(self) -> bool:
         """Whether it can hand the step back to NumPy."""
-        return any(map(_may_stop, self.instructions))
+        return self.may_overflow or any(map(_may_stop, self.instructions))
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether it adds up enough floats for their order, which is not NumPy's, to matter."""
+        is_sum = self.fold is reductions.total and self.writes[-1].dtype.kind == "f"
+        return is_sum and math.prod(self.shape[i] for i in self.folded) > 2
 
 
 def _may_stop(instruction: Instruction) -> bool:
@@ -67,7 +80,7 @@ class Product:
     a: View
     b: View
     out: View
-    may_stop: bool  # at a NaN, which zero might have had to absorb
+    may_stop = True  # at a NaN that zero might absorb, or an overflow that another order avoids
     may_refuse = False
 
     @property
@@ -127,4 +140,35 @@ class Callout:
         return [self.out]
 
 
-Kernel = Loop | Product | Transpose | Callout
+@dataclass
+class Repeat:
+    """Kernels that run turn after turn: a `scan`, or at depth 0 the steps of a run."""
+
+    kernels: list["Kernel"]
+    once: int  # so many of them run only before the first turn
+    depth: int
+    length: int = 0  # at depth 0, the caller chooses
+
+    @property
+    def reads(self) -> list[View]:
+        return [view for kernel in self.kernels for view in kernel.reads]
+
+    @property
+    def writes(self) -> list[View]:
+        return [view for kernel in self.kernels for view in kernel.writes]
+
+    @property
+    def may_stop(self) -> bool:
+        return any(kernel.may_stop for kernel in self.kernels)
+
+    @property
+    def may_refuse(self) -> bool:
+        return any(kernel.may_refuse for kernel in self.kernels)
+
+    def all_kernels(self) -> Iterator["Kernel"]:
+        for kernel in self.kernels:
+            yield kernel
+            yield from kernel.all_kernels() if isinstance(kernel, Repeat) else ()
+
+
+Kernel = Loop | Product | Transpose | Callout | Repeat

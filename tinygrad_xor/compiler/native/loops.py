@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...ops import reductions
-from ..program import Var
+from ...staging.expansion import uniform_value
+from ...staging.program import Var
 from . import access, elementwise
 from .ir import Function, Index, Vector
 from .kernels import Loop
-from .lowering import uniform_value
 from .views import View
 
 _COMBINE = {
@@ -202,7 +202,11 @@ class LoopCode:
         while across > 1 and total.lanes > 1:
             half = total.lanes // 2
             total = _COMBINE[fold](total.pick(range(half)), total.pick(range(half, 2 * half)))  # type: ignore[index]
-        access.store(total.astype(out.dtype), self._address(out, pointers), self._lanes(tile, out))
+        total = total.astype(out.dtype)
+        if self.loop.may_overflow:
+            self.code.live = math.prod(tile.values())
+            self.code.stop_unless(total.is_finite())
+        access.store(total, self._address(out, pointers), self._lanes(tile, out))
         return []
 
 

@@ -1,46 +1,41 @@
-"""Decides where each buffer lives: in the array that it is bound for, or in scratch space."""
+"""Decides where each buffer lives: in the one that it is bound for, or in scratch space."""
 
+import itertools
 from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator
 
-from ..numpy_backend import Binding
-from .kernels import Kernel, Loop, Transpose
-from .schedule import Schedule
+from .kernels import Kernel, Loop, Repeat
 from .views import Buffer, View
 
 ALIGNMENT = 64
 
 
-def _lifetimes(kernels: list[Kernel]) -> dict[Buffer, list[int]]:
-    """The positions of the kernels that touch each buffer."""
-    touches = defaultdict(list)
+def touched(kernel: Kernel) -> list[Buffer]:
+    return [view.buffer.root for view in kernel.reads + kernel.writes]
+
+
+def write_in_place(
+    kernels: list[Kernel], copies: list[Kernel], barrier: Callable[[Buffer], int]
+) -> list[Kernel]:
+    """The final `copies`, less each whose source can just as well be made in its target.
+
+    No kernel up to the position `barrier(target)` may write there.
+    """
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
     for position, kernel in enumerate(kernels):
-        for view in kernel.reads + kernel.writes:
-            touches[view.buffer].append(position)
-    return touches
-
-
-def write_in_place(schedule: Schedule, binding: Binding) -> list[Kernel]:
-    """The kernels, less each final copy whose source can just as well be made in its target."""
-    kernels, touches = schedule.kernels, _lifetimes(schedule.kernels)
-    body = list(enumerate(kernels[: schedule.first_commit]))
-    last_stop = max((i for i, kernel in body if kernel.may_stop), default=-1)
-    last_refusal = max((i for i, kernel in body if kernel.may_refuse), default=-1)
-    kept = kernels[: schedule.first_commit]
-    for copy in kernels[schedule.first_commit :]:
+        last |= dict.fromkeys(touched(kernel), position)
+        for view in kernel.writes:
+            first.setdefault(view.buffer.root, position)
+    kept = []
+    for copy in copies:
         source, target = copy.reads[0], copy.writes[0]
-        born = touches[source.buffer][0]
-        last_read = max(
-            (i for i in touches[target.buffer] if i < schedule.first_commit), default=-1
-        )
-        # A step that stops is run again by NumPy, and one that is refused must leave no trace.
-        barrier = last_stop if target.buffer.array in binding.inputs else last_refusal
-        is_safe = target.buffer.array in binding.stepping or born > barrier
-        is_free = last_read < born or (
-            last_read == born and _updates(kernels[born], source, target)
-        )
+        born, last_use = first.get(source.buffer, -1), last.get(target.buffer.root, -1)
+        is_own = source.buffer.array is None and source.buffer.root is source.buffer
+        is_safe = is_own and born > barrier(target.buffer) and last_use <= born
         is_whole = source.buffer.nbytes == target.buffer.nbytes and source.layout == target.layout
-        if source.buffer.array is None and is_safe and is_free and is_whole:
-            source.buffer.array = target.buffer.array
+        if is_safe and is_whole and (last_use < born or _updates(kernels[born], source, target)):
+            source.buffer.parent = target.buffer
         else:
             kept.append(copy)
     return kept
@@ -50,40 +45,59 @@ def _updates(kernel: Kernel, new: View, old: View) -> bool:
     """Whether the kernel reads each entry of `old` only to write the same entry of `new`."""
     if not isinstance(kernel, Loop) or kernel.fold or kernel.serial:
         return False
-    views = [v for v in kernel.reads + kernel.writes if v.buffer in (new.buffer, old.buffer)]
+    views = [v for v in kernel.reads + kernel.writes if v.buffer.root in (new.buffer, old.buffer)]
     return len({view.layout for view in views}) == 1 and views[0].size == new.size
 
 
-def hoist(kernels: list[Kernel], binding: Binding) -> tuple[list[Kernel], int]:
-    """Moves forward the transposes of weights that no step changes. Returns how many there are."""
-    fixed = set(binding.inputs) - set(binding.outputs) - binding.stepping
-    writers = Counter(view.buffer for kernel in kernels for view in kernel.writes)
+def repeated(kernels: list[Kernel], depth: int, length: int, carried: Container[Buffer]) -> Repeat:
+    """A loop over these kernels, with those moved before it that would do the same each turn."""
+    writers = Counter(view.buffer.root for kernel in kernels for view in kernel.writes)
+    once, others = list[Kernel](), list[Kernel]()
+    for kernel in kernels:
+        made = [view.buffer for view in kernel.writes]
+        is_alone = all(writers[b] == 1 and b.array is None and b not in carried for b in made)
+        is_fixed = not any(
+            writers[view.buffer.root] or depth in dict(view.buffer.moves) for view in kernel.reads
+        )
+        is_once = is_alone and is_fixed and not isinstance(kernel, Repeat) and not kernel.may_stop
+        (once if is_once else others).append(kernel)
+        writers.subtract(made if is_once else ())
+    return Repeat(once + others, len(once), depth, length)
 
-    def is_once(kernel: Kernel) -> bool:
-        is_alone = kernel.writes[0].buffer.array is None and writers[kernel.writes[0].buffer] == 1
-        return is_alone and kernel.reads[0].buffer.array in fixed
 
-    once = [isinstance(kernel, Transpose) and is_once(kernel) for kernel in kernels]
-    return [kernels[i] for i in sorted(range(len(kernels)), key=lambda i: not once[i])], sum(once)
+def _find_lifetimes(loop: Repeat, spans: dict[Buffer, list[int]], clock: Iterator[int]) -> None:
+    begin = 0
+    for position, kernel in enumerate(loop.kernels):
+        begin = next(clock) if position == loop.once else begin
+        if isinstance(kernel, Repeat):
+            _find_lifetimes(kernel, spans, clock)
+            continue
+        now = next(clock)
+        for buffer in touched(kernel):
+            spans.setdefault(buffer, [now, now])[1] = now
+    end = next(clock)
+    for kernel in loop.kernels[loop.once :]:  # what one turn leaves to the next lasts through all
+        for view in kernel.reads + kernel.writes:
+            span = spans[view.buffer.root]
+            if span[0] < begin or loop.depth in dict(view.buffer.moves):
+                span[:] = min(span[0], begin), end
 
 
-def place_scratch(kernels: list[Kernel], once: int) -> int:
+def place_scratch(run: Repeat) -> int:
     """Give each scratch buffer an offset, reusing those that are done with. Returns the size."""
-    starts, ends = defaultdict(list), defaultdict(list)
-    for buffer, touches in _lifetimes(kernels).items():
-        if buffer.array is None:
-            starts[touches[0]].append(buffer)
-            ends[touches[-1] if touches[0] >= once else None].append(buffer)
+    spans: dict[Buffer, list[int]] = {}
+    _find_lifetimes(run, spans, itertools.count())
+    scratch = [(buffer, span) for buffer, span in spans.items() if buffer.array is None]
+    events = [(span[is_end], is_end, buffer) for buffer, span in scratch for is_end in (0, 1)]
     free: dict[int, list[int]] = defaultdict(list)
     size = 0
-    for position in range(len(kernels)):
-        for buffer in starts[position]:
-            if free[buffer.nbytes]:
-                buffer.offset = free[buffer.nbytes].pop()
-            else:
-                buffer.offset = size
-                # The spare line keeps buffers of round sizes out of the same cache sets.
-                size += buffer.nbytes + -buffer.nbytes % ALIGNMENT + ALIGNMENT
-        for buffer in ends[position]:
+    for _, is_end, buffer in sorted(events, key=lambda event: event[:2]):
+        if is_end:
             free[buffer.nbytes].append(buffer.offset)
+        elif free[buffer.nbytes]:
+            buffer.offset = free[buffer.nbytes].pop()
+        else:
+            buffer.offset = size
+            # The spare line keeps buffers of round sizes out of the same cache sets.
+            size += buffer.nbytes + -buffer.nbytes % ALIGNMENT + ALIGNMENT
     return size

@@ -1,6 +1,8 @@
 """Turns a lowered program into a list of kernels on views."""
 
+import contextlib
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,52 +10,121 @@ import numpy as np
 
 from ...ops import Shape, indexing, linalg, shapes
 from ...ops.arithmetic import identity
+from ...staging.expansion import uniform_value
+from ...staging.gathering import gather, scatter
+from ...staging.loops import PICK
+from ...staging.program import Body, Instruction, Program, Var
 from ..numpy_backend import Binding
-from ..program import Instruction, Program, Var
 from .elementwise import is_native, operand_types
-from .fusion import FOLDS, Group, fuse
+from .fusion import FOLDS, Cluster, fuse
 from .kernels import Callout, Kernel, Loop, Product, Transpose
-from .lowering import gather, scatter, uniform_value
+from .memory import repeated, write_in_place
 from .target import Target
 from .views import Buffer, View
 
-_VIEWS = (shapes.transpose, shapes.broadcast_to, shapes.windows)
-_BLAS_WORK = 1 << 27  # from this many multiplications on, NumPy's BLAS is the faster
+_TRANSPOSABLE = 128  # entries, below which layout hardly matters
+_BLAS_WORK = 1 << 29  # from this many multiplications on, NumPy's BLAS is the faster
 
 
-class Schedule:
+class Scheduler:
     def __init__(self, program: Program, binding: Binding, target: Target) -> None:
         self.kernels: list[Kernel] = []
         self.constants = bytearray()  # the array after the run's own
-        self.arrays: dict[int, Buffer] = {}
-        self._target = target
-        self._pool = len({*binding.inputs, *binding.outputs})
+        self.count = len({*binding.inputs, *binding.outputs})
+        self._target, self._binding, self._depth = target, binding, 0
+        self._arrays: dict[int, Buffer] = {}
         self._copies: dict[tuple[View, tuple[int, ...]], View] = {}
-        self._views = {
-            var: self._array(var, i) for var, i in zip(program.inputs, binding.inputs, strict=True)
-        }
+        self._tuples: dict[Var, list[View]] = {}
+        self._vouched: set[Buffer] = set()  # all finite, or all true, or the step has stopped
+        self._views = dict(
+            zip(program.inputs, self._bound(program.inputs, binding.inputs), strict=True)
+        )
+        self._all(program)
+        # State is replaced only now, once nothing can fail and nothing else needs its old numbers.
+        targets = self._bound(program.outputs, binding.outputs)
+        self._commit(list(map(self._view, program.outputs)), targets, self._barrier())
+        self.run = repeated(self.kernels, 0, 0, carried=())
+
+    def _bound(self, variables: list[Var], positions: tuple[int, ...]) -> list[View]:
+        views = []
+        for var, position in zip(variables, positions, strict=True):
+            nbytes = math.prod(var.shape) * var.dtype.itemsize
+            step = nbytes * (position in self._binding.stepping)
+            buffer = self._arrays.setdefault(position, Buffer(nbytes, position, step=step))
+            views.append(View.whole(var.shape, var.dtype, buffer))
+        return views
+
+    def _barrier(self) -> Callable[[Buffer], int]:
+        """A step that stops is run again by NumPy, and one that is refused must leave no trace."""
+        body, inputs = list(enumerate(self.kernels)), set(self._binding.inputs)
+        last_stop = max((i for i, kernel in body if kernel.may_stop), default=-1)
+        last_refusal = max((i for i, kernel in body if kernel.may_refuse), default=-1)
+        return lambda to: -1 if to.step else last_stop if to.array in inputs else last_refusal
+
+    def _all(self, program: Program) -> None:
         for group in fuse(program):
             if group.shape is None:
                 self._single(group.instructions[0])
             else:
                 self._loop(group, group.shape)
 
-        # State is replaced only now, once nothing can fail and nothing else needs its old numbers.
-        targets = [
-            self._array(var, i) for var, i in zip(program.outputs, binding.outputs, strict=True)
-        ]
-        replaced = {target.buffer for target in targets}
-        sources = [self._view(var) for var in program.outputs]
-        sources = [self._dense(view) if view.buffer in replaced else view for view in sources]
-        self.first_commit = len(self.kernels)
-        for source, target_view in zip(sources, targets, strict=True):
-            self._copy(source, target_view)
+    def _commit(
+        self, sources: list[View], targets: list[View], barrier: Callable[[Buffer], int]
+    ) -> None:
+        pairs = [pair for pair in zip(sources, targets, strict=True) if pair[0] != pair[1]]
+        replaced = {target.buffer.root for _, target in pairs}
+        pairs = [(self._dense(x) if x.buffer.root in replaced else x, to) for x, to in pairs]
+        count = len(self.kernels)
+        for source, target in pairs:
+            self._copy(source, target)
+        self.kernels[count:] = write_in_place(self.kernels[:count], self.kernels[count:], barrier)
 
-    def _array(self, var: Var, position: int) -> View:
-        nbytes = math.prod(var.shape) * var.dtype.itemsize
-        return View.whole(
-            var.shape, var.dtype, self.arrays.setdefault(position, Buffer(nbytes, position))
-        )
+    def _repeat(self, body: Body, operands: list[View]) -> list[View]:
+        starts, scanned, fixed = body.parts(operands)
+        rows = [view.rows(self._depth + 1, body.reverse) for view in scanned]
+        orders: list[Any] = [None] * body.carried
+        if any(view.size >= _TRANSPOSABLE and len(view.shape) > 1 for view in starts):
+            # A trial shows how the body lays out each carry, if it is left to choose.
+            blanks = [View.whole((), x.dtype).broadcast(x.shape) for x in starts]
+            with self._inside(body, blanks + rows + fixed):
+                self._all(body.program)
+                orders = [_order_of(self._view(var)) for var in body.program.outputs]
+        carries = [
+            View.whole(x.shape, x.dtype, order=o) for x, o in zip(starts, orders, strict=False)
+        ]
+        for start, carry in zip(starts, carries, strict=True):
+            self._copy(start, carry)
+        with self._inside(body, carries + rows + fixed):
+            stacks = self._turn(body, carries)
+            loop = repeated(self.kernels, self._depth, body.length, {x.buffer for x in carries})
+        self.kernels.append(loop)
+        return carries + stacks
+
+    @contextlib.contextmanager
+    def _inside(self, body: Body, inputs: list[View]) -> Iterator[None]:
+        outer = self.kernels, self._copies, self._depth
+        self.kernels, self._copies, self._depth = [], {}, self._depth + 1
+        self._views.update(zip(body.program.inputs, inputs, strict=True))
+        yield
+        self.kernels, self._copies, self._depth = outer
+
+    def _turn(self, body: Body, carries: list[View]) -> list[View]:
+        """The kernels of one turn. Returns the stacks that it fills."""
+        program, stacks = body.program, {}
+
+        def row_for(var: Var) -> View:
+            order = [0, *(axis + 1 for axis in _order_of(self._view(var)))]
+            stacks[var] = View.whole((body.length, *var.shape), var.dtype, order=order)
+            return stacks[var].rows(self._depth, body.reverse)
+
+        ys = program.outputs[body.carried :]
+        for var in (var for var in program.inputs if var in ys):  # before a carry is replaced
+            self._copy(self._view(var), row_for(var))
+        self._all(program)
+        rest = [var for var in dict.fromkeys(ys) if var not in stacks]
+        sources = list(map(self._view, program.outputs[: body.carried] + rest))
+        self._commit(sources, carries + list(map(row_for, rest)), lambda target: -1)
+        return [stacks[var] for var in ys]
 
     def _view(self, var: Var) -> View:
         if var not in self._views:
@@ -61,14 +132,16 @@ class Schedule:
             value = uniform_value(var.constant)
             data = var.constant if value is None else np.asarray(value)
             self.constants += bytes(-len(self.constants) % (64 if data.ndim else 16))
-            buffer = Buffer(data.nbytes, self._pool, len(self.constants))
+            buffer = Buffer(data.nbytes, self.count, len(self.constants))
             self.constants += data.tobytes()
             self._views[var] = View.whole(data.shape, var.dtype, buffer).broadcast(var.shape)
         return self._views[var]
 
-    def _add(self, kernel: Kernel) -> None:
+    def _add(self, kernel: Loop | Product | Transpose | Callout) -> None:
         if isinstance(kernel, Callout) or kernel.work:
             self.kernels.append(kernel)
+        if isinstance(kernel, Product) or (isinstance(kernel, Loop) and kernel.may_overflow):
+            self._vouched.add(kernel.writes[-1].buffer)
 
     def _copy(self, source: View, out: View, **how: Any) -> None:
         var, across = Var(source.shape, source.dtype), _across(source, out.order())
@@ -86,6 +159,13 @@ class Schedule:
             self._copy(view, self._copies[key])
         return self._copies[key]
 
+    def _turned(self, view: View, order: list[int]) -> View:
+        """A dense copy in this order, which loops that see its axes differently can share."""
+        long = [axis for axis in order if view.shape[axis] > 1]
+        shape, strides = (tuple(values[i] for i in long) for values in (view.shape, view.strides))
+        copy = self._dense(replace(view, shape=shape, strides=strides))
+        return View.whole(view.shape, view.dtype, copy.buffer, order)
+
     def _new(self, var: Var, order: list[int] | None = None) -> View:
         self._views[var] = View.whole(var.shape, var.dtype, order=order)
         return self._views[var]
@@ -96,16 +176,18 @@ class Schedule:
         self._add(Loop(row.shape, stores=[(zero, row)]))
         return out
 
-    def _loop(self, group: Group, shape: Shape) -> None:
+    def _loop(self, group: Cluster, shape: Shape) -> None:
         loop = Loop(shape, instructions=[_typed(step) for step in group.instructions])
         made = {step.out for step in loop.instructions}
         for var in (var for step in loop.instructions for var in step.reads):
             if var not in made and not _is_immediate(var):
                 loop.loads[var] = self._view(var).broadcast(shape)
-        order = _common_order(list(loop.loads.values()), len(shape))
+        if loop.only_checks and self._vouched.issuperset(view.buffer for view in loop.reads):
+            return self._token_check(loop, group.kept)
+        order = _common_order(list(loop.loads.values()), shape)
         for var, view in loop.loads.items():
-            if view.is_full and _across(view, order):
-                loop.loads[var] = self._dense(view, order)
+            if _across(own := view.once(), order):
+                loop.loads[var] = self._turned(own, order).broadcast(shape)
 
         fold = loop.instructions.pop() if loop.instructions[-1].op in FOLDS else None
         for var in (step.out for step in loop.instructions if step.out in group.kept):
@@ -118,18 +200,33 @@ class Schedule:
             self._views[fold.out] = self._reshaped(out, fold.out.shape)
         self._add(loop)
 
+    def _token_check(self, loop: Loop, kept: set[Var]) -> None:
+        """A check that is sure to pass looks at one entry, which keeps its place among refusals."""
+        loop.shape = one = tuple(min(n, 1) for n in loop.shape)
+        loop.loads = {var: replace(view, shape=one) for var, view in loop.loads.items()}
+        for var in (step.out for step in loop.instructions if step.out in kept):
+            loop.stores.append((var, answer := View.whole(one, var.dtype)))
+            self._views[var] = answer.broadcast(var.shape)
+            self._vouched.add(answer.buffer)
+        self._add(loop)
+
     def _single(self, instruction: Instruction) -> None:
         op, settings, var = instruction.op, instruction.settings, instruction.out
+        if op is PICK:
+            self._views[var] = self._tuples[instruction.reads[0]][settings["index"]]
+            return None
         views = [self._view(arg) for arg in instruction.reads]
         dtypes = [var.dtype, *(view.dtype for view in views)]
-        if not math.prod(var.shape) and not op.may_refuse:
+        if instruction.body:
+            self._tuples[var] = self._repeat(instruction.body, views)
+        elif not math.prod(var.shape) and not op.may_refuse:
             self._new(var)
-        elif op in _VIEWS:
-            self._views[var] = views[0].through(lambda x: op.forward(x, **settings))
         elif op is shapes.reshape:
             self._views[var] = self._reshaped(views[0], var.shape)
         elif op is indexing.getitem and len(views) == 1:
             self._views[var] = _sliced(views[0], settings["key"])
+        elif op.is_view and len(views) == 1:
+            self._views[var] = views[0].through(lambda x: op.forward(x, **settings))
         elif op is gather:
             source, serial = _indexed(views[0], views[1:], var.shape)
             self._copy(source, self._new(var), serial=serial)
@@ -189,7 +286,7 @@ class Schedule:
         b = b if b.strides[-1] == 1 else self._dense(b)
         out = View.whole((*batch, a.shape[-2], b.shape[-1]), var.dtype)
         a, b = (x.broadcast((*batch, *x.shape[-2:])) for x in (a, b))
-        self._add(Product(a, b, out, may_stop=instruction.op is linalg.times_matrix))
+        self._add(Product(a, b, out))
         self._views[var] = out.mT if is_swapped else out
 
     def _callout(self, instruction: Instruction) -> None:
@@ -197,9 +294,13 @@ class Schedule:
         self._add(Callout(instruction, args, self._new(instruction.out)))
 
 
-def _common_order(views: list[View], ndim: int) -> list[int]:
+def _common_order(views: list[View], shape: Shape) -> list[int]:
     """Results are laid out as most operands are, so that a transposed one is not turned back."""
-    full = [view for view in views if view.is_full]
+    full, ndim = [view for view in views if view.is_full], len(shape)
+    if not full and math.prod(shape[:-1]) >= _TRANSPOSABLE:  # as in an outer product for each row
+        steps = [view.strides for view in views if view.strides[-1]]
+        if steps and all(strides[-1] > max(1, *strides[:-1]) for strides in steps):
+            return [ndim - 1, *range(ndim - 1)]
     orders = [view.order() for view in full]
     common = max(orders, key=orders.count, default=list(range(ndim)))
     if any(view.buffer.array is not None and view.order() != common for view in full):
@@ -207,13 +308,17 @@ def _common_order(views: list[View], ndim: int) -> list[int]:
     return common
 
 
+def _order_of(view: View) -> list[int]:
+    return view.order() if view.is_full else list(range(len(view.shape)))
+
+
 def _across(view: View, order: list[int]) -> list[int] | None:
     """If reading `view` in this order goes across its rows: the order for a `Transpose`."""
-    if view.size < 128 or view.indices or view.dtype not in (np.float32, np.float64):
+    if view.size < _TRANSPOSABLE or view.indices or view.dtype not in (np.float32, np.float64):
         return None
     *outer, last = order
-    rows = [i for i in outer if view.strides[i] == 1 and view.shape[i] >= 4]
-    if not rows or view.shape[last] < 4 or abs(view.strides[last]) < 4:
+    rows = [i for i in outer if view.strides[i] == 1 and view.shape[i] >= 3]
+    if not rows or view.shape[last] < 3 or abs(view.strides[last]) < 3:
         return None
     return [*(i for i in outer if i != rows[0]), rows[0], last]
 

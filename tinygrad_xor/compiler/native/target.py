@@ -1,6 +1,7 @@
 """The processor that code is made for, and LLVM's work of making it."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,8 @@ class Target:
     triple: str
     cpu: str
     features: str
-    exact: bool = False  # round as NumPy does: fuse no multiply-add, and flush no subnormal
+    beside_blas: bool = False  # the code runs between NumPy's products, so it keeps to one core
+    flushes: bool = False  # subnormal results may go to zero
 
     @property
     def is_x86(self) -> bool:
@@ -58,6 +60,13 @@ class MachineCode:
     """LLVM IR, compiled and loaded. It is unloaded when this object is dropped."""
 
     def __init__(self, source: str, target: Target, optimise: bool = False) -> None:
+        # Nothing can stop LLVM, so it works in a thread that Ctrl-C leaves behind.
+        worker = ThreadPoolExecutor(1)
+        job = worker.submit(self._compile, source, target, optimise)
+        worker.shutdown(wait=False)
+        job.result()
+
+    def _compile(self, source: str, target: Target, optimise: bool) -> None:
         machine = target.machine()
         self._context = llvm.create_context()  # its own, so that its constants go with it
         module = llvm.parse_assembly(source, self._context)

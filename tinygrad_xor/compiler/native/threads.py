@@ -121,6 +121,13 @@ end:
 """
 
 
+def _limits_by_name() -> list[int]:
+    """What the environment allows. threadpoolctl cannot see Apple's BLAS, to ask it."""
+    values = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")]
+    firsts = [value.partition(",")[0].strip() for value in values]  # OpenMP takes a list
+    return [int(first) for first in firsts if first.isdecimal() and int(first)]
+
+
 class Pool:
     def __init__(self) -> None:
         import threadpoolctl  # only large programs come here
@@ -144,9 +151,8 @@ class Pool:
 
     def limit(self) -> int:
         """As many threads as NumPy's BLAS may use, which is what joblib and users restrict."""
-        return min(
-            [_MAX_THREADS, os.cpu_count() or 1, *(blas.num_threads for blas in self._libraries)]
-        )
+        limits = [blas.num_threads for blas in self._libraries] or _limits_by_name()
+        return min([_MAX_THREADS, os.cpu_count() or 1, *limits])
 
     def _serve(self) -> None:
         while True:

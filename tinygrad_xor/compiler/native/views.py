@@ -14,7 +14,25 @@ from ...ops import Shape
 class Buffer:
     nbytes: int
     array: int | None = None  # its position among a run's arrays, or None for scratch space
-    offset: int = 0  # in bytes, within that array or the scratch space
+    offset: int = 0  # in bytes, within that array, the scratch space or the parent
+    parent: "Buffer | None" = None  # another buffer that it lies in
+    step: int = 0  # the bytes by which it moves on in each turn of a loop
+    depth: int = 0  # how deep that loop is: 0 for the loop over a run's steps
+
+    @property
+    def root(self) -> "Buffer":
+        return self.parent.root if self.parent else self
+
+    @property
+    def start(self) -> int:
+        """Its offset within the root."""
+        return self.offset + self.parent.start if self.parent else 0
+
+    @property
+    def moves(self) -> tuple[tuple[int, int], ...]:
+        """The depth and the step of each loop that it moves with."""
+        own = ((self.depth, self.step),) if self.step else ()
+        return own + self.parent.moves if self.parent else own
 
 
 _NOWHERE = np.zeros(1, np.uint8)
@@ -67,9 +85,22 @@ class View:
         moved = after.ctypes.data - before.ctypes.data
         return replace(self, shape=after.shape, strides=after.strides, offset=self.offset + moved)
 
+    def rows(self, depth: int, reverse: bool) -> "View":
+        """The row that a loop of this depth is at."""
+        whole = self.through(lambda x: x[::-1]) if reverse else self
+        size, (step, *strides) = self.dtype.itemsize, whole.strides
+        nbytes = math.prod(self.shape[1:]) * size
+        buffer = Buffer(nbytes, None, whole.offset * size, self.buffer, step * size, depth)
+        return View(buffer, self.dtype, self.shape[1:], tuple(strides))
+
     def broadcast(self, shape: Shape) -> "View":
         own = [stride if n != 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
+
+    def once(self) -> "View":
+        """Without its broadcasting."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
 
     def permuted(self, order: Sequence[int]) -> "View":
         shape, strides = (tuple(values[i] for i in order) for values in (self.shape, self.strides))

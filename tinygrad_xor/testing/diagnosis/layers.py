@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...autograd import Node
-from ...derivation.chain import ACTIVATIONS
-from ...derivation.notation import printable
+from ...derivation.chain import is_activation
 from ...derivation.terms import Term
+from ...inspection.layers import by_units, weight_position
+from ...inspection.neurons import Neuron
 from ...ops import Op, arithmetic, indexing, linalg, logic, shapes
-from .network import MOVES, Network, unmoved
+from ...text import printable
+from .network import Network, is_moved, is_relu, unmoved
 
 
 @dataclass(eq=False)
@@ -42,26 +44,16 @@ def _depths(network: Network, steps: Any) -> tuple[dict[Term, int], set[Term]]:
     depths: dict[Term, int] = {}
     for term in network.terms:
         depths[term] = max((depths[x] + (x in steps) for x in term.args), default=0)
-    hidden: set[Term] = set()
-    for term in reversed(network.terms):
-        if term in steps or term in hidden:
-            hidden.update(term.args)
-    return depths, hidden
+    return depths, network.before(steps)
 
 
 def _weight_position(network: Network, term: Term) -> int | None:
-    """Which argument is the weight, if `term` multiplies data by one."""
-    if term.op not in (linalg.linear, linalg.matmul):
-        return None
-    positions = [i for i in (0, 1) if _is_weight(network, term.args[i])]
-    if term.op is linalg.linear:
-        return 1 if 1 in positions else None
-    return positions[0] if len(positions) == 1 else None
+    return weight_position(term.op, [_is_weight(network, arg) for arg in term.args])
 
 
 def _is_weight(network: Network, term: Term) -> bool:
     """A trainable leaf or a slice of one. Rows that are looked up, as embeddings are, are data."""
-    while term.op in MOVES and len(term.args) == 1:
+    while is_moved(term) and len(term.args) == 1:
         term = term.args[0]
     return term in network.trainable
 
@@ -76,7 +68,9 @@ def _matrix_layers(network: Network) -> list[Layer]:
             continue
         layers[product] = layer
         before = _affine_source(network, product.args[1 - position])
-        if before in layers and not _follows_attention(before, positions):
+        if before in layers and not (
+            _follows_attention(before, positions) or _looks_up(before, positions)
+        ):
             layer.merges_with = layers[before]
     return list(layers.values())
 
@@ -86,11 +80,9 @@ def _matrix_layer(
 ) -> Layer | None:
     """None where the units cannot be told apart, as in a grouped convolution."""
     weight, (sums, activation) = product.args[position], _follow(network, product)
-    is_by_rows = position == 0 or product.op is linalg.linear
-    weights = np.atleast_2d(weight.sample if is_by_rows else weight.sample.T)
+    weights = by_units(product.op, position, weight.sample)
     is_convolution = len(sums.shape) == 4 != len(product.shape)
-    is_by_columns = position == 0 and len(product.args[1].shape) > 1
-    axis = 1 if is_convolution else len(sums.shape) - 1 - is_by_columns
+    axis = 1 if is_convolution else len(sums.shape) - _from_the_end(product, position)
     units = len(weights)
     if weights.ndim > 2 or not product.sample.size or units not in (1, *sums.shape[axis:][:1]):
         return None
@@ -117,18 +109,28 @@ def _follow(network: Network, term: Term) -> tuple[Term, Term | None]:
         term = users[0]
         start = term if is_biased else start
     # A ReLU may be spelled np.maximum(x, 0). A gate, as in x σ(x), is no activation of its own.
-    bends = [x for x in users if x.op in ACTIVATIONS or is_relu(x)]
+    bends = [x for x in users if is_activation(x) or is_relu(x)]
     is_gate = any(x.op is arithmetic.multiply and bends and bends[0] in x.args for x in users)
     return (term, bends[0]) if bends and not is_gate else (start, None)
 
 
-def is_relu(term: Term) -> bool:
-    is_floor = term.op is logic.maximum and any(x.number == 0 for x in term.args)
-    return is_floor or (term.op is not None and term.op.name == "relu")
+def units_axis(network: Network, term: Term) -> int | None:
+    """Where a layer's units lie in `term`, if that is just its product, with a bias or a scale."""
+    while term.op in (arithmetic.add, arithmetic.subtract, arithmetic.divide):
+        term = next((x for x in term.args if x.shape == term.shape), term.args[0])
+    position = _weight_position(network, term)
+    if position is None or not term.shape or len(term.args[position].shape) != 2:
+        return None
+    return len(term.shape) - _from_the_end(term, position)
+
+
+def _from_the_end(product: Term, position: int) -> int:
+    """The units' axis is the last, unless the samples are columns, as in `W @ X`."""
+    return 1 + (position == 0 and len(product.args[1].shape) > 1)
 
 
 _AFFINE = (
-    *MOVES, arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative,
+    arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.negative,
     shapes.concatenate, shapes.windows, indexing.scatter_add, logic.where,
 )  # fmt: skip
 
@@ -137,7 +139,9 @@ def _affine_source(network: Network, term: Term) -> Term | None:
     """What `term` is a linear function of, plus a bias. None if anything else uses the steps."""
     while len(network.users[term]) == 1:
         sources = [x for x in term.args if x in network.learning and not _is_weight(network, x)]
-        if term.op not in _AFFINE or len(sources) != 1:
+        # What is detached may bend it, as in a straight-through `u + (round(u) - u).detach()`.
+        may_bend = term.op is arithmetic.add and not network.lost.isdisjoint(term.args)
+        if not (term.op in _AFFINE or is_moved(term)) or len(sources) != 1 or may_bend:
             return term
         term = sources[0]
     return None
@@ -149,46 +153,35 @@ def _follows_attention(product: Term, positions: dict[Term, int]) -> bool:
     return source.op is linalg.matmul and source not in positions
 
 
-def _neurons(network: Network) -> dict[Term, list[Term]]:
-    """Each sum of two or more weighted numbers, and all that it adds up."""
-    sums = [x for x in network.terms if x.op is arithmetic.add and not x.shape]
-    partial = {x for x in sums if {user.op for user in network.users[x]} == {arithmetic.add}}
-    neurons = {}
-    for term in (x for x in sums if x not in partial):
-        parts, seen = list(term.args), set(term.args)
-        for part in parts:
-            parts += [x for x in part.args if x not in seen] if part in partial else []
-            seen.update(part.args if part in partial else ())
-        products = [x for x in parts if x.op is arithmetic.multiply]
-        if sum(not network.trainable.isdisjoint(x.args) for x in products) >= 2:
-            neurons[term] = [x for x in parts if x not in partial]
-    return neurons
+def _looks_up(product: Term, positions: dict[Term, int]) -> bool:
+    """One-hot rows, or their means, times a matrix are an embedding, which needs no activation."""
+    rows = product.args[1 - positions[product]].sample
+    axis = -1 if positions[product] or rows.ndim == 1 else -2
+    is_sparse = rows.shape[axis] > 2 and np.all(rows >= 0) and np.mean(rows == 0) >= 0.5
+    return bool(is_sparse and np.allclose(rows.sum(axis), 1))
 
 
 def _scalar_layers(network: Network) -> list[Layer]:
-    """A neuron is a sum of weighted inputs. It is known from sample to sample by its parameters."""
-    neurons = _neurons(network)
-    depths, hidden = _depths(network, neurons)
-    levels: dict[int, dict[frozenset[Term], list[Term]]] = defaultdict(lambda: defaultdict(list))
-    for term, addends in neurons.items():
-        leaves = [[x for x in part.args or [part] if x in network.trainable] for part in addends]
-        own = frozenset(xs[0] for xs in leaves if len(xs) == 1)  # of two leaves, either may be data
-        levels[depths[term]][own or frozenset([term])].append(term)
-
+    """A neuron is known from sample to sample by its weights."""
+    levels: dict[int, dict[tuple[int, ...], list[Neuron]]] = defaultdict(lambda: defaultdict(list))
+    for neuron in (
+        x for layer in network.scalar_layers for x in layer if x.total in network.terms_of
+    ):
+        levels[neuron.depth][tuple(map(id, neuron.weights))].append(neuron)
     layers: dict[int, Layer] = {}
     for depth, units in sorted(levels.items()):
-        samples = min(map(len, units.values()))
-        grid = [terms[:samples] for terms in units.values()]
+        samples, firsts = min(map(len, units.values())), [runs[0] for runs in units.values()]
+        grid = [[network.terms_of[x.total] for x in runs[:samples]] for runs in units.values()]
         sums = [x for row in grid for x in row]
-        bends = [y for x in sums for y in network.users[x] if y.op in ACTIVATIONS or is_relu(y)]
-        weights = [[sum(float(x.sample) for x in own if x.op is None)] for own in units]
+        bends = [y for x in sums for y in network.users[x] if is_activation(y) or is_relu(y)]
+        weights = [[sum(float(w._value) for w in (*x.weights, *x.biases))] for x in firsts]
         layers[depth] = Layer(
-            f"layer {depth + 1}", network.nodes.get(sums[0]), depth, np.array(weights),
+            f"layer {depth + 1}", firsts[0].weights[0], depth, np.array(weights),
             np.array([[x.sample for x in row] for row in grid]),
             np.array([[network.delta(x) for x in row] for row in grid]),
-            bends, sums[0] in hidden,
+            bends, sums[0] in network.hidden,
         )  # fmt: skip
-        inputs = {x for part in neurons[sums[0]] for x in part.args if x in neurons}
-        if len(inputs) >= 2:
-            layers[depth].merges_with = layers.get(depth - 1)
+        before = {id(x.total) for runs in levels.get(depth - 1, {}).values() for x in runs}
+        if sum(id(x) in before for x in firsts[0].inputs) >= 2:
+            layers[depth].merges_with = layers[depth - 1]
     return list(layers.values())

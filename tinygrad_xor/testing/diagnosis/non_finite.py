@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ...autograd import Node
+from ...inspection.non_finite import NAMES, badness, starts_trouble
 from ...ops import Array
+from ...text import listed
 from .network import Network, op_name
-from .report import Finding, listed
+from .report import Finding
 
 _TOO_LARGE = (
     "The numbers grew too large: lower the learning rate, scale the inputs, or start from smaller "
@@ -31,12 +33,8 @@ _ADVICE = {
 _OTHER = "Keep its arguments within the range where it and its slope are finite."
 
 
-def _is_bad(x: Array) -> bool:
-    return not np.isfinite(x).all()
-
-
 def _what(x: Array) -> str:
-    return "NaN" if np.isnan(x).any() else "infinity"
+    return NAMES[badness(x)]
 
 
 def _arguments(node: Any, result: Array) -> str:
@@ -55,10 +53,9 @@ def _advice(node: Any) -> str:
 
 def non_finite(network: Network) -> Iterator[Finding]:
     """An infinity that does no harm, such as a mask before a softmax, is not reported."""
-    loss = network.loss
-    if _is_bad(loss.saved[0] if loss.saved else loss._value):
+    if badness(network.graph.value(network.loss)):
         yield _forward(network)
-    elif any(node.op is None and _is_bad(g) for node, g in network.gradients.items()):
+    elif any(node.op is None and badness(g) for node, g in network.gradients.items()):
         yield _backward(network)
 
 
@@ -72,10 +69,10 @@ def _origin(network: Network) -> tuple[Any, int | None] | None:
     for node in reversed(network.names.nodes):
         if node not in tainted or node.op is None or not node.inputs:
             continue
-        out, *args = node.saved
-        bad = [i for i, x in enumerate(args) if _is_bad(x)]
+        args = node.saved[1:]
+        bad = [i for i, x in enumerate(args) if badness(x)]
         tainted.update(node.inputs[i] for i in bad)
-        if not bad or (_what(out) == "NaN" and all(_what(args[i]) != "NaN" for i in bad)):
+        if not bad or starts_trouble(node):
             origin = node, None
         for i in bad:
             is_mask = node.op.name in ("where", "add") and np.all(args[i] < np.inf)
@@ -112,7 +109,7 @@ def _backward(network: Network) -> Finding:
     spoilt: set[Node | None] = set()  # nodes whose bad gradient goes on to a leaf
     for node in network.names.nodes:
         is_on_the_way = node.op is None or not spoilt.isdisjoint(node.inputs)
-        if is_on_the_way and _is_bad(network.gradients.get(node, 0)):
+        if is_on_the_way and badness(network.gradients.get(node, 0)):
             spoilt.add(node)
     leaves = [x for x in network.names.nodes if x in spoilt and x.op is None]
     reached = listed([network.names.of(leaf) or "a parameter" for leaf in leaves])
@@ -122,7 +119,7 @@ def _backward(network: Network) -> Finding:
         for rule, parent in zip(node.op.rules, node.inputs, strict=False):
             if rule is None or parent not in spoilt:
                 continue
-            if _is_bad(part := rule(network.gradients[node], *node.saved, **node.settings)):
+            if badness(part := rule(network.gradients[node], *node.saved, **node.settings)):
                 problem = (
                     f"The loss is finite, but {op_name(node)}{network.place(node)} made the first "
                     f"{_what(part)} of the backward pass, at {_arguments(node, part)}. It reaches "

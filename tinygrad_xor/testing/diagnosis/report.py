@@ -4,6 +4,7 @@ import textwrap
 from dataclasses import dataclass, field
 
 from ...autograd import Node
+from ...terminal import for_stdout
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,6 @@ class Diagnosis(tuple[Finding, ...]):
                 )
                 for start, text in ((first, finding.problem), (indent, f"Fix: {finding.advice}"))
             ]
-        return "\n".join(paragraphs) or "No problems found."
+        return for_stdout("\n".join(paragraphs)) or "No problems found."
 
     __repr__ = __str__
-
-
-def listed(items: list[str], most: int = 5) -> str:
-    """As in "a, b and 3 more"."""
-    if len(items) > most:
-        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...autograd import Node
-from ...derivation.names import Names
 from ...errors import UnsupportedError
+from ...inspection.graph import Graph
 from ...nn import Module
 from ...ops.op import quiet
 from ...optim import Optimizer
-from . import units, wiring
+from . import objective, units, wiring
 from .layers import find_layers
 from .network import Network
 from .non_finite import non_finite
@@ -49,16 +49,21 @@ def diagnose(
             f"After the loss, diagnose() takes a Module, an Optimizer or one of each, not {kinds}. "
             "Give variables as names=locals()."
         )
-    network = Network(loss, Names(loss, names, models))
+    network = Network(Graph(loss, names, models))
     layers, faults = find_layers(network), list(non_finite(network))
-    return Diagnosis(
-        [
-            *faults,
-            *parameters(network, models, optimizers),
-            *wiring.squashed_twice(network),
-            *wiring.single_output_softmax(network),
-            *wiring.crossed_broadcast(network),
-            *wiring.no_nonlinearity(network, layers),
-            *([] if faults else units.unit_findings(network, layers)),  # NaNs have no statistics
+    findings = [
+        *faults,
+        *parameters(network, models, optimizers),
+        *wiring.squashed_twice(network),
+        *wiring.single_output_softmax(network),
+        *wiring.crossed_broadcast(network),
+        *wiring.lost_axis(network),
+        *wiring.no_nonlinearity(network, layers),
+        *objective.objective_findings(network),
+    ]
+    if not faults:  # NaNs have no statistics
+        findings += [
+            *units.unit_findings(network, layers),
+            *objective.overconfident(network, layers),
         ]
-    )
+    return Diagnosis(findings)

@@ -1,20 +1,22 @@
 """Faults in the numbers: units that have stopped working, and gradients that fade or swell."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from ...ops import activations, arithmetic, losses, transcendental
-from .layers import Layer, is_relu
-from .network import Network, op_name, unmoved
-from .report import Finding, listed
+from ...text import listed
+from .layers import Layer
+from .network import Network, is_relu, op_name, unmoved
+from .report import Finding
 
 # Beyond these inputs the slope is under a twentieth of its peak.
 _FLAT_BEYOND = {activations.sigmoid: 4.4, transcendental.tanh: 2.2}
 _SATURATED = 0.6  # the share of a layer's entries that must be flat
 _VANISHING, _EXPLODING = 1e-4, 500  # a layer's gradient, over the last layer's
+_LONG = 25  # steps of a recurrent layer
 _INITIALISE = "tx.nn.init.xavier_uniform_ (or kaiming_uniform_ before a relu)"
 
 
@@ -24,16 +26,13 @@ def unit_findings(network: Network, layers: list[Layer]) -> Iterator[Finding]:
         return
     hidden = [layer for layer in layers if layer.is_hidden]
     # Cross-entropy cancels the flat slope of an output, and squared error does not.
-    squared = {
-        unmoved(x)
-        for term, _, _ in network.comparisons()
-        for x in term.args
-        if term.op in (arithmetic.subtract, losses.squared_error, losses.huber)
-    }
+    errors = (arithmetic.subtract, losses.squared_error, losses.huber)
+    squared = {unmoved(x.output) for x in network.comparisons if x.term.op in errors}
     yield from _identical(hidden)
     yield from _saturated([x for x in layers if x.is_hidden or not squared.isdisjoint(x.outputs)])
-    yield from _dead(layers)
+    yield from _dead([x for x in layers if set(network.hinges).isdisjoint(x.outputs)])
     yield from _gradient_flow(layers)
+    yield from _through_time(layers)
 
 
 def _each_once(notes: list[tuple[Layer, str]]) -> str:
@@ -124,7 +123,7 @@ def _gradient_flow(layers: list[Layer]) -> Iterator[Finding]:
     first_use: dict[object, int] = {}
     for layer in layers:
         depth = first_use.setdefault(layer.node, layer.depth)
-        size = float(np.hypot.reduce(layer.deltas, axis=None, dtype=float))
+        size = _size(layer)
         if size > levels.get(depth, (0,))[0]:
             levels[depth] = size, layer
     if len(levels) < 2:
@@ -152,3 +151,42 @@ def _gradient_flow(layers: list[Layer]) -> Iterator[Finding]:
             f"Start from smaller weights, as from {_INITIALISE}, or use tx.optim.clip_grad_norm."
         )
         yield Finding("exploding-gradient", problem, advice, strongest.node)
+
+
+def _size(layer: Layer) -> float:
+    return float(np.hypot.reduce(layer.deltas, axis=None, dtype=float))
+
+
+def _through_time(layers: list[Layer]) -> Iterator[Finding]:
+    """A weight that is used at one depth after another is a recurrent one."""
+    sizes: dict[object, dict[int, float]] = defaultdict(dict)
+    for layer in (x for x in layers if x.node is not None):
+        steps = sizes[layer.node]
+        steps[layer.depth] = max(steps.get(layer.depth, 0), _size(layer))
+    for layer in {x.node: x for x in reversed(layers) if len(sizes[x.node]) >= 5}.values():
+        steps = sizes[layer.node]
+        found = [steps[depth] for depth in sorted(steps) if steps[depth]]  # padding gets none
+        if len(found) < 2:
+            continue
+        # Gates start half shut and soon learn to open, and a short sequence needs little memory.
+        is_plain = layer.activation in (transcendental.tanh, activations.relu)
+        least = 1e-12 if len(steps) < _LONG else 1e-7 if is_plain else 1e-9
+        where = f"through time: at the first of the {len(steps)} steps of {layer.name} they are"
+        if found[0] < least * max(found):
+            problem = (
+                f"Gradients vanish {where} {found[0] / max(found):.0e} times the largest, so the "
+                "network cannot learn from what came that early."
+            )
+            advice = (
+                "If the answer depends on that, use an LSTM or a GRU with a forget bias of 1 or "
+                "more, orthogonal recurrent weights, or shorter sequences."
+            )
+            yield Finding("vanishing-gradient", problem, advice, layer.node)
+            return
+        if found[0] > _EXPLODING**2 * found[-1]:
+            problem = (
+                f"Gradients explode {where} {found[0] / found[-1]:.0e} times those at the last."
+            )
+            advice = "Start from smaller recurrent weights, or use tx.optim.clip_grad_norm."
+            yield Finding("exploding-gradient", problem, advice, layer.node)
+            return

@@ -3,38 +3,30 @@
 import math
 from collections.abc import Iterator
 
+from ...derivation.rewrites import is_reshape, stray_sum
 from ...derivation.terms import Term
-from ...ops import activations, arithmetic, indexing, linalg, losses, shapes
+from ...ops import activations, arithmetic, indexing, linalg
+from ...text import listed
 from .layers import Layer
-from .network import Network, op_name, unmoved
-from .report import Finding, listed
+from .network import BEGINS_WITH, Network, op_name, sources
+from .report import Finding
 
 _SQUASHES = (activations.sigmoid, activations.softmax)
-# What each op does to its first argument before anything else.
-_BEGINS_WITH = {
-    activations.sigmoid: "sigmoid", losses.logit_cross_entropy: "sigmoid",
-    activations.softmax: "softmax", activations.log_softmax: "softmax",
-    losses.cross_entropy: "softmax",
-}  # fmt: skip
 
 
 def _squash_behind(term: Term) -> Term | None:
-    sources, pending = [], [term]
-    for part in pending:
-        part = unmoved(part)
-        pending += part.args if part.op is shapes.concatenate else []
-        sources += [part] * (part.op is not shapes.concatenate)
-    return sources[0] if all(x.op in _SQUASHES for x in sources) else None
+    found = sources(term)
+    return found[0] if all(x.op in _SQUASHES for x in found) else None
 
 
 def squashed_twice(network: Network) -> Iterator[Finding]:
     seen = set()  # a graph of Values repeats the fault for each sample
     for term in network.terms:
-        if term.op not in _BEGINS_WITH or not (first := _squash_behind(term.args[0])):
+        if term.op not in BEGINS_WITH or not (first := _squash_behind(term.args[0])):
             continue
         if term in network.learning and (first.op, term.op) not in seen:
             seen.add((first.op, term.op))
-            one, two = op_name(first), _BEGINS_WITH[term.op]
+            one, two = op_name(first), BEGINS_WITH[term.op]
             summary = f"{one} is applied twice" if one == two else f"{two} is applied after {one}"
             inside = f", which applies {two} itself" * (op_name(term) != two)
             problem = (
@@ -51,7 +43,7 @@ def squashed_twice(network: Network) -> Iterator[Finding]:
 def single_output_softmax(network: Network) -> Iterator[Finding]:
     for term in network.terms:
         if (
-            term.op not in _BEGINS_WITH
+            term.op not in BEGINS_WITH
             or "axis" not in term.settings
             or term not in network.learning
         ):
@@ -75,11 +67,12 @@ def single_output_softmax(network: Network) -> Iterator[Finding]:
 
 def crossed_broadcast(network: Network) -> Iterator[Finding]:
     """A computed column meets a row of data, or the other way round, after the last parameter."""
-    before_weights: set[Term] = set()
-    for term in reversed(network.terms):
-        is_weighted = any(x in network.trainable for x in term.args) or term.op is linalg.matmul
-        if is_weighted or term in before_weights:
-            before_weights.update(term.args)
+    weighted = {
+        x
+        for x in network.terms
+        if x.op is linalg.matmul or not network.trainable.isdisjoint(x.args)
+    }
+    before_weights = network.before(weighted)
     for term in network.terms:
         if term.op not in (arithmetic.add, arithmetic.subtract, arithmetic.multiply):
             continue
@@ -97,6 +90,38 @@ def crossed_broadcast(network: Network) -> Iterator[Finding]:
             advice = "Give both the same shape, with target.reshape(-1, 1) or prediction.ravel()."
             yield Finding("broadcast", problem, advice, network.nodes.get(term))
             return
+
+
+def lost_axis(network: Network) -> Iterator[Finding]:
+    """An array meets its own sums, which have slid to another axis that happens to be as long."""
+    meetings = (arithmetic.divide, arithmetic.subtract, arithmetic.multiply)
+    for term in (x for x in network.terms if x.op in meetings):
+        whole, other = sorted(term.args, key=lambda x: -len(x.shape))
+        total = stray_sum(other, term)
+        if (
+            total
+            and total.args[0] is whole
+            and whole.shape == term.shape
+            and not _is_also_a_column(network, total)
+        ):
+            axis = total.settings["axis"][0]
+            problem = (
+                f"{network.describe(term)} combines an array of shape {whole.shape} with its own "
+                f"{op_name(total)} along axis {axis}, which has lost that axis. Broadcasting lines "
+                "it up with the last axis, so each column gets the number that was meant for a row."
+            )
+            advice = f"Write {op_name(total)}({axis}, keepdims=True)."
+            yield Finding("missing-keepdims", problem, advice, network.nodes.get(term))
+            return
+
+
+def _is_also_a_column(network: Network, total: Term, reach: int = 4) -> bool:
+    """Then it is a row on purpose, as in the symmetric `A / √d / √d[:, None]`."""
+    alike = (x for x in network.users[total] if x.shape == total.shape)
+    has_new_axes = any(is_reshape(x) for x in network.users[total])
+    return has_new_axes or (
+        reach > 0 and any(_is_also_a_column(network, x, reach - 1) for x in alike)
+    )
 
 
 def no_nonlinearity(network: Network, layers: list[Layer]) -> Iterator[Finding]:

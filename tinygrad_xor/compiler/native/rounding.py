@@ -1,0 +1,114 @@
+"""Keeps the ways in which native code rounds unlike NumPy from growing into another answer.
+
+Plain arithmetic gives NumPy's very bits. Sums, products and our polynomials differ in the last
+digits, which matters only beside a pole: `sqrt(a.sum() - b.sum())` may be 0 or NaN. So whatever
+comes of such a meeting is checked, and a step that makes it infinite or NaN is left to NumPy.
+
+A training step with no pole in it can afford to flush subnormal results to zero. Long training is
+full of those, and they can slow an x86 processor sevenfold. In any other step, only an optimizer's
+running means are flushed.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...ops import Op, arithmetic, indexing, linalg, logic, reductions, shapes
+from ...ops.op import expect_finite
+from ...staging.program import Instruction, Operand, Program, Var
+from ..numpy_backend import Binding
+from .elementwise import APPROXIMATE
+
+_REORDERED = (reductions.total, linalg.matmul, indexing.scatter_add, shapes.overlap_add)
+_HUGE = 1e15  # a constant factor that lifts a flushed number back into sight
+_BOOL = np.dtype(bool)
+
+
+def _sizes(arg: Operand) -> np.ndarray | None:
+    """The absolute values of a constant."""
+    value = arg.constant if isinstance(arg, Var) else arg
+    return None if value is None else np.abs(np.multiply(value, 1.0))
+
+
+def _at_poles(step: Instruction) -> list[Operand]:
+    """The operands whose smallest change can change the result without bound."""
+    if step.body:
+        poles = (arg for inner in step.body.program.instructions for arg in _at_poles(inner))
+        return list(step.args) if any(_sizes(arg) is None for arg in poles) else []
+    if step.op is arithmetic.power and type(p := step.args[1]) in (int, float) and p in range(99):
+        return []
+    return [arg for i, arg in enumerate(step.args) if i in step.op.poles]
+
+
+def _magnifies(step: Instruction) -> bool:
+    if step.body:
+        return any(map(_magnifies, step.body.program.instructions))
+    if step.op in (arithmetic.multiply, arithmetic.absorbing_multiply):
+        return any(s is not None and (s > _HUGE).any() for s in map(_sizes, step.args))
+    divisor = _sizes(step.args[1]) if step.op is arithmetic.divide else None
+    return divisor is not None and bool((divisor < 1 / _HUGE).any())
+
+
+def can_flush(program: Program) -> bool:
+    """Whether it trains, and does nothing that would magnify a tiny difference from zero."""
+    tiny = {var for var in program.inputs if var.dtype.kind == "f"}  # or so they may be
+    for step in program.instructions:
+        if not step.is_update and (_magnifies(step) or not tiny.isdisjoint(_at_poles(step))):
+            return False
+        has_floor = step.op is reductions.spread and step.settings["eps"] > 1 / _HUGE
+        if step.out.dtype.kind in "fO" and not has_floor and not tiny.isdisjoint(step.reads):
+            tiny.add(step.out)
+    return any(step.is_update for step in program.instructions)
+
+
+def with_checks(program: Program) -> Program:
+    """The program, checking what leaves it or enters an update if rounding met a pole before."""
+    rounded: set[Operand] = set()
+    exposed: set[Operand] = set()
+    watched = {var for step in program.instructions if step.is_update for var in step.reads}
+    watched.update(program.outputs)
+    steps = []
+    for step in program.instructions:
+        steps.append(step)
+        if step.is_update or step.out.dtype.kind not in "fO":
+            continue
+        if _rounds_otherwise(step) or not rounded.isdisjoint(step.reads):
+            rounded.add(step.out)
+        meets = step.body and step.out in rounded and _at_poles(step)  # in one turn or the next
+        if meets or not (rounded.isdisjoint(_at_poles(step)) and exposed.isdisjoint(step.reads)):
+            exposed.add(step.out)
+            if step.out in watched:
+                steps.append(_step(expect_finite, step.out, dtype=_BOOL))
+    return Program(program.inputs, steps, program.outputs)
+
+
+def _rounds_otherwise(step: Instruction) -> bool:
+    if step.body:
+        return any(map(_rounds_otherwise, step.body.program.instructions))
+    op = step.op
+    return op.composite or op in _REORDERED or op.name in APPROXIMATE
+
+
+def with_fading_means(program: Program, binding: Binding) -> Program:
+    """The program, in which state that only an optimizer reads goes to zero when subnormal."""
+    seen = {var for step in program.instructions if not step.is_update for var in step.reads}
+    updated = {step.out for step in program.instructions if step.is_update}
+    unseen = {i for var, i in zip(program.inputs, binding.inputs, strict=True) if var not in seen}
+    steps, outputs = list(program.instructions), []
+    for var, position in zip(program.outputs, binding.outputs, strict=True):
+        if position in unseen and var in updated and var.shape and var.dtype.kind == "f":
+            steps += _flushed(var)
+            var = steps[-1].out
+        outputs.append(var)
+    return Program(program.inputs, steps, outputs)
+
+
+def _flushed(var: Var) -> Iterator[Instruction]:
+    yield (size := _step(arithmetic.absolute, var))
+    smallest = float(np.finfo(var.dtype).smallest_normal)
+    yield (is_tiny := _step(logic.less, size.out, smallest, dtype=_BOOL))
+    yield _step(logic.where, is_tiny.out, 0.0, var, dtype=var.dtype)
+
+
+def _step(op: Op, first: Var, *rest: Operand, dtype: np.dtype | None = None) -> Instruction:
+    return Instruction(op, (first, *rest), {}, Var(first.shape, dtype or first.dtype))

@@ -1,0 +1,1 @@
+"""One reading of a graph, which formulas, pictures and diagnoses share."""

@@ -1,0 +1,1 @@
+"""Functions that make new functions: derivatives, maps over rows, and loops."""
