@@ -1,7 +1,7 @@
 """How often do the XOR experiments succeed? A study over 1,000 seeds, spread out by joblib.
 
 It runs on local processes or, with `--dask ADDRESS`, on a Dask cluster whose workers have
-tinygrad_xor installed. A run depends on its seed alone, so the results are the same either way.
+tinygrad_xor installed. The seeds are grouped alike either way, so the results are the same bits.
 """
 
 import argparse

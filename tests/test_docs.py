@@ -34,6 +34,8 @@ def test_the_examples_run(page, with_torch, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in (block for block in blocks(page) if with_torch or not needs_torch(block)):
+        if "import onnxruntime" in block:
+            pytest.importorskip("onnxruntime")
         if ">>>" not in block:
             exec(compile(block, page.name, "exec"), namespace)
             continue

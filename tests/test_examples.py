@@ -87,9 +87,12 @@ def test_vae_parts_the_digits_without_their_labels():
 
 
 def test_seed_study_gives_the_same_on_processes_as_in_one(monkeypatch):
-    alone = seed_study.study(6, jobs=1)
+    together = seed_study.study(6, jobs=1)
     monkeypatch.setattr(seed_study, "SEEDS_PER_TASK", 4)
+    alone = seed_study.study(6, jobs=1)
     np.testing.assert_equal(seed_study.study(6, jobs=2), alone)
+    for name, rows in together.items():  # an Ensemble's size decides the order of a loss's sum
+        np.testing.assert_array_max_ulp(alone[name], rows, 4)
     assert alone["XOR, cross-entropy"][:, 0].sum() > 4 and not alone["XOR, linear"][:, 0].any()
 
 

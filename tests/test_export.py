@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 
@@ -21,12 +20,16 @@ rng = np.random.default_rng(0)
 each_kind = pytest.mark.parametrize("kind", ["onnx", "py"])
 
 
+def session_for(path):
+    return pytest.importorskip("onnxruntime").InferenceSession(path)
+
+
 def loaded(path):
     """The file as a function from inputs to a flat list of outputs."""
     if path.suffix == ".py":
         predict = runpy.run_path(str(path))["predict"]
         return lambda *xs: [y for y in flatten(predict(*xs))[0] if y is not None]
-    session = onnxruntime.InferenceSession(path)
+    session = session_for(path)
     return lambda *xs: session.run(
         None, {i.name: x for i, x in zip(session.get_inputs(), xs, strict=True)}
     )
@@ -188,7 +191,7 @@ def test_names_stay_text(tmp_path):
     tx.export(model, given, tmp_path / "model.py")
     assert_same(runpy.run_path(str(tmp_path / "model.py"))["predict"](**given), model(given))
     tx.export(model, given, tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = session_for(tmp_path / "model.onnx")
     assert_same(session.run([f"{nasty}_", "v0_"], given), list(model(given).values()))
 
 
@@ -201,6 +204,7 @@ def test_names_stay_text(tmp_path):
         (lambda x: x + np.random.rand(2), "at random"),
         (lambda x: x if x.sum() > 0 else -x, "(?s)Cannot export.*test_export.py"),
         (lambda x: np.stack([row * 2 for row in x]), "loop over the rows"),
+        (lambda x: [x] * len(x), "the number of its results"),
         (lambda x: x / len(x) ** 0.5, "a number that is"),
     ],
 )

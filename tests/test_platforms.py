@@ -6,22 +6,38 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
+import tinygrad_xor as tx
+from tinygrad_xor import experiments
 from tinygrad_xor.compiler.native import threads
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(("machine", "newest"), [("x86_64", "0.45.1"), ("arm64", "0.50.0")])
-def test_a_mac_is_offered_an_llvmlite_that_has_a_wheel(machine, newest):
+@pytest.mark.parametrize(("machine", "has_wheels"), [("x86_64", False), ("arm64", True)])
+def test_a_mac_needs_llvmlite_only_if_that_has_wheels(machine, has_wheels):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    mac, versions = {"sys_platform": "darwin", "platform_machine": machine}, ["0.45.1", "0.50.0"]
-    for need in map(Requirement, project["dependencies"]):
-        if need.name == "llvmlite" and (need.marker is None or need.marker.evaluate(mac)):
-            versions = list(need.specifier.filter(versions))
-    assert versions[-1] == newest
+    (need,) = (x for x in map(Requirement, project["dependencies"]) if x.name == "llvmlite")
+    assert (
+        need.marker.evaluate({"sys_platform": "darwin", "platform_machine": machine}) == has_wheels
+    )
+
+
+def test_without_llvmlite_everything_trains_in_numpy(monkeypatch):
+    def trained():
+        xor = experiments.xor()
+        return xor.run(0, 1500).losses, xor.study([0, 1], 50)[1].losses
+
+    expected = trained()
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    monkeypatch.setitem(sys.modules, "tinygrad_xor.compiler.native", None)
+    for found, native in zip(trained(), expected, strict=True):
+        np.testing.assert_allclose(found, native, rtol=1e-9)
+    double = tx.compile(lambda x: 2 * x)
+    assert double(np.ones(())).item() == 2 and "run in NumPy" in double.report()
 
 
 @pytest.mark.parametrize(
@@ -35,7 +51,7 @@ def test_a_mac_is_offered_an_llvmlite_that_has_a_wheel(machine, newest):
 )
 def test_a_thread_limit_holds_where_the_blas_cannot_be_seen(limits, expected, monkeypatch):
     monkeypatch.setattr(os, "environ", limits)
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 8)
     monkeypatch.setattr(threads.pool(), "_libraries", [])
     assert threads.pool().limit() == expected
 

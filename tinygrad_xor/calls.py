@@ -8,13 +8,11 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .habits import check_keywords
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 next_order = itertools.count().__next__
 _PLAIN = {int, float, bool, str, type(None)}
@@ -44,7 +42,7 @@ class Call:
     results: list[int]  # their orders
 
 
-def one_call(function: Function) -> Function:
+def one_call[Function: Callable[..., Any]](function: Function) -> Function:
     """Have `function` show as one step."""
 
     @functools.wraps(function)

@@ -138,7 +138,7 @@ class Experiment:
         with no_grad(), np.errstate(all="ignore"):
             outputs = ensemble(self.x).numpy()
         outputs[np.isnan(losses[-1])] = np.nan
-        return list(map(Run, losses.T, outputs))
+        return list(map(Run, losses.T, outputs, strict=True))
 
 
 def _step(model: nn.Module, loss_name: str, optimizer: optim.Optimizer, x: Any, t: Any) -> Tensor:

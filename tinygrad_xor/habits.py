@@ -4,12 +4,9 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from .errors import Error, UnknownName, UnsupportedError
-
-Class = TypeVar("Class", bound=type)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _LOSSES = {
     "CrossEntropyLoss": "cross_entropy", "MSELoss": "mse_loss", "L1Loss": "l1_loss",
@@ -87,7 +84,7 @@ def check_keywords(options: Iterable[str], besides: Any = lambda: None) -> None:
             raise misspelt(f"{name}=")
 
 
-def minding_keywords(function: Function) -> Function:
+def minding_keywords[Function: Callable[..., Any]](function: Function) -> Function:
     """Have `function` answer PyTorch's keywords with our spelling."""
 
     @functools.wraps(function)
@@ -115,13 +112,13 @@ class Habit:
     def __init__(self, theirs: str) -> None:
         self._theirs = theirs
 
-    def __get__(self, instance: Any, owner: type | None = None) -> "Habit":
+    def __get__(self, instance: Any, owner: type | None = None) -> Habit:
         if instance is None:
             return self
         raise misspelt(self._theirs)
 
 
-def with_habits(prefix: str) -> Callable[[Class], Class]:
+def with_habits[Class: type](prefix: str) -> Callable[[Class], Class]:
     def decorate(kind: Class) -> Class:
         for theirs in _OURS:
             owner, _, name = theirs.partition(".")

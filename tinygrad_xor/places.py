@@ -2,17 +2,22 @@
 
 import dis
 import functools
+import inspect
 import linecache
 import os
 import site
 import sys
 import sysconfig
+from annotationlib import Format
 from types import FrameType
 from typing import Any
 
 Place = tuple[str, int]  # a file and a line in it
 
 PACKAGE = __name__.partition(".")[0]
+
+# A user's annotations may name what only their type checker imports.
+signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
 
 def _real(*folders: str) -> tuple[str, ...]:
@@ -91,10 +96,9 @@ def is_method_call() -> bool:
     """Whether what has read a property is a line such as `t.size(0)`."""
     frame = sys._getframe(2)
     code, at = frame.f_code.co_code, frame.f_lasti
-    return code[at] == _METHOD and (dis.opmap["LOAD_ATTR"] != _METHOD or code[at + 1] % 2 == 1)
+    return dis.opname[code[at]] == "LOAD_ATTR" and code[at + 1] % 2 == 1
 
 
-_METHOD = next(step.opcode for step in dis.get_instructions(lambda a: a.b()) if step.argval == "b")
 _PERCENT = next(
     bytes((step.opcode, step.arg or 0))
     for step in dis.get_instructions(lambda a, b: a % b)

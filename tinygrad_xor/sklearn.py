@@ -32,7 +32,7 @@ _AUTO_BATCH, _AUTO_MULTIPLE = 200, 16
 
 # On small data a trace takes longer than the training, so a search passes its traced steps from one
 # fit to the next. A fit takes them out while it uses them, which keeps threads apart.
-_IDLE: dict[Any, "_Trainer"] = {}
+_IDLE: dict[Any, _Trainer] = {}
 _MAX_IDLE, _MAX_IDLE_SIZE = 32, 2**18  # how many, and the numbers in one's data and weights
 
 

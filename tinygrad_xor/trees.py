@@ -1,11 +1,16 @@
 """Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
 
+import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
+
+frozendict: Any = getattr(builtins, "frozendict", dict)  # new in Python 3.15, and no kind of dict
+AnyDict = dict | frozendict
+Nest = AnyDict | list | tuple
 
 # None for a leaf; otherwise the container's type, its keys, and its children's structures.
-Structure: TypeAlias = "tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None"
+type Structure = tuple[Any, tuple[Any, ...], tuple[Structure, ...]] | None
 _PLAIN_STARTS = [kind.__init__ for kind in (dict, OrderedDict, list, tuple)]
 
 
@@ -18,14 +23,14 @@ def _visit(tree: Any, leaves: list[Any]) -> Structure:
     if not _can_be_rebuilt(tree):
         leaves.append(tree)
         return None
-    if isinstance(tree, dict):
+    if isinstance(tree, AnyDict):
         return type(tree), tuple(tree), tuple([_visit(part, leaves) for part in tree.values()])
     return type(tree), (), tuple([_visit(part, leaves) for part in tree])
 
 
 def _can_be_rebuilt(tree: Any) -> bool:
     """Whether it is a container that holds nothing but its entries."""
-    if not isinstance(tree, dict | list | tuple) or getattr(tree, "__dict__", None):
+    if not isinstance(tree, Nest) or getattr(tree, "__dict__", None):
         return False
     return type(tree).__init__ in _PLAIN_STARTS
 
@@ -50,6 +55,8 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         for key, child in zip(keys, children, strict=True):
             mapping[key] = child
         return mapping
+    if issubclass(kind, frozendict):
+        return kind(zip(keys, children, strict=True))
     return kind(*children) if hasattr(kind, "_fields") else kind(children)
 
 
@@ -60,7 +67,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def entries(nest: Any) -> list[tuple[Any, Any]]:
     """Each key or position of a list, tuple or dict, with what it holds. Nothing else has any."""
-    if isinstance(nest, dict):
+    if isinstance(nest, AnyDict):
         return list(nest.items())
     return list(enumerate(nest)) if isinstance(nest, list | tuple) else []
 
@@ -70,7 +77,7 @@ def leaves_as(structure: Structure, nest: Any) -> list[Any] | None:
     if structure is None:
         return [nest]
     given, keys = dict(entries(nest)), structure[1] or range(len(structure[2]))
-    if not isinstance(nest, dict | list | tuple) or given.keys() != set(keys):
+    if not isinstance(nest, Nest) or given.keys() != set(keys):
         return None
     parts = [leaves_as(part, given[key]) for key, part in zip(keys, structure[2], strict=True)]
     return None if None in parts else [leaf for part in parts for leaf in part or ()]

@@ -107,7 +107,7 @@ def check_integers(row):
     with np.errstate(all="ignore"):
         try:
             expected = fn(*args)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             with pytest.raises(tx.Error):
                 fn(*map(tx.Tensor, args))
         else:

@@ -35,7 +35,8 @@ class ScalarNet:
 
     def __call__(self, x):
         for layer in self.layers:
-            x = [self.activation(sum(map(operator.mul, ws, x), b)) for *ws, b in layer]
+            sums = (sum(map(operator.mul, ws, x, strict=False), b) for *ws, b in layer)
+            x = list(map(self.activation, sums))
         return x[0] if len(x) == 1 else x
 
     def parameters(self):

@@ -26,7 +26,7 @@ _LOST_WRITE = (
 def _in_place(op: Op) -> Callable[[Any, Any], Any]:
     """In a graph, `h += x` means `h = h + x`, and other names keep the old `h`. Else it assigns."""
 
-    def update(self: "Changeable", other: Any) -> Any:
+    def update(self: Changeable, other: Any) -> Any:
         is_stored = self._base and self._base is not IN_A_LOOP and stores_result_back()  # t[i] += x
         if self._base and not is_stored and self._base_is_held():
             raise UnsupportedError(_LOST_WRITE)

@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..ops import Op, Rule
 
 # The innermost module that is running, and the scope around it. A node's may start with a Call.
-Scope: TypeAlias = "tuple[Any, Scope] | None"
+type Scope = tuple[Any, Scope] | None
 
 
 class Watcher:

@@ -26,7 +26,7 @@ class Node(Operators):
     )  # fmt: skip
 
     op: Op | None  # None if no op made it
-    inputs: "tuple[Node | None, ...]"  # None for an operand that was a plain number or array
+    inputs: tuple[Node | None, ...]  # None for an operand that was a plain number or array
     saved: tuple[Array, ...]  # (out, *args) as they were when the op ran, which its rules take
     settings: dict[str, Any]  # the op's keyword arguments, such as an axis
     order: int  # nodes are numbered as they are made, so each comes after its inputs

@@ -21,7 +21,7 @@ from .mode import current, is_tracing, using
 from .node import Node
 
 
-def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Tensor":
+def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Tensor:
     """Every op on a Tensor comes through here."""
     if watcher := current().watcher:
         operands = tuple(as_tensor(x) if holds_nodes(x) else x for x in operands)
@@ -56,7 +56,7 @@ def _unwrap(operands: tuple[Any, ...]) -> tuple[list[Any], list[Array], bool]:
     return inputs, args, needs_grad
 
 
-def record(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Tensor":
+def record(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Tensor:
     """Run `op` on the operands' arrays, and make the result a node that points at them."""
     inputs, args, needs_grad = _unwrap(operands)
     out, mode = run(op, args, settings), current()
@@ -78,7 +78,7 @@ def record(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Tens
     return node
 
 
-def as_tensor(data: Any) -> "Tensor":
+def as_tensor(data: Any) -> Tensor:
     """`data` as a Tensor. Values, and lists that hold Tensors or Values, keep their graph."""
     if isinstance(data, Tensor):
         return data
@@ -112,7 +112,7 @@ class Tensor(Changeable):
         "inputs",
         "saved",
     )
-    _grad: "Tensor | None"
+    _grad: Tensor | None
     _seed: Array  # what the latest backward pass from here began with
 
     __apply_op__ = staticmethod(apply)
@@ -152,12 +152,12 @@ class Tensor(Changeable):
         self.order = next_order()
         return self
 
-    def _become(self, other: "Tensor") -> None:  # type: ignore[override]
+    def _become(self, other: Tensor) -> None:  # type: ignore[override]
         for name in _WHAT_A_NODE_IS:
             setattr(self, name, getattr(other, name))
         self._unshared = other._unshared = False
 
-    def _twin(self) -> "Tensor":  # type: ignore[override]
+    def _twin(self) -> Tensor:  # type: ignore[override]
         twin = wrap(self._value)
         twin._become(self)
         return twin
@@ -187,7 +187,7 @@ class Tensor(Changeable):
         return self
 
     @property
-    def grad(self) -> "Tensor | None":
+    def grad(self) -> Tensor | None:
         """The gradient that `backward()` has added up here, or None if none has arrived."""
         if watcher := current().watcher:
             watcher.use_grad(self, writing=False)
@@ -242,7 +242,7 @@ class Tensor(Changeable):
             self._grad = wrap(np.asarray(quiet(np.add)(earlier._value, gradient)))
 
     @property
-    def data(self) -> "Tensor":
+    def data(self) -> Tensor:
         """These same numbers without the graph. Writing to it changes this Tensor."""
         window = Data(self)
         return _windows.setdefault(id(window.owner), window)
@@ -268,7 +268,7 @@ class Tensor(Changeable):
         getattr(self, "__dict__", {}).update(state[4])
         self._keeps_grad |= any(state[5:])
 
-    def sigmoid(self) -> "Tensor":
+    def sigmoid(self) -> Tensor:
         return activations.sigmoid(as_float(self))
 
 

@@ -23,7 +23,7 @@ NO_GRADIENT = float("0")  # a zero like any other, by which an optimizer can tel
 _new = object.__new__
 
 
-def _slot_node(op: Op, out: float, left: Any, x: float, right: Any, y: Any, scope: Any) -> "Value":
+def _slot_node(op: Op, out: float, left: Any, x: float, right: Any, y: Any, scope: Any) -> Value:
     """The node for `out = op(x, y)`. An operand that was a plain number has None for its Value."""
     node = _new(Value)
     node.data = node._out = out
@@ -37,7 +37,7 @@ def _slot_node(op: Op, out: float, left: Any, x: float, right: Any, y: Any, scop
 def _binary_methods(op: Op, compute: Callable[[float, float], float]) -> tuple[Any, Any]:
     """An operator and its reflection, for ops on which Python's floats agree with NumPy's."""
 
-    def method(a: "Value", b: Any) -> Any:
+    def method(a: Value, b: Any) -> Any:
         mode = current()
         if mode is DEFAULT or (mode.grad and not mode.watcher):
             if type(b) is Value:
@@ -48,7 +48,7 @@ def _binary_methods(op: Op, compute: Callable[[float, float], float]) -> tuple[A
                 )
         return op(a, b)
 
-    def reflected(b: "Value", a: Any) -> Any:
+    def reflected(b: Value, a: Any) -> Any:
         mode = current()
         if mode.grad and not mode.watcher and isinstance(a, (float, int)):
             return _slot_node(op, compute(a := float(a), b.data), None, a, b, b.data, mode.scope)
@@ -58,7 +58,7 @@ def _binary_methods(op: Op, compute: Callable[[float, float], float]) -> tuple[A
 
 
 def _unary_method(op: Op, compute: Callable[[float], float]) -> Any:
-    def method(a: "Value") -> Any:
+    def method(a: Value) -> Any:
         mode = current()
         if mode.grad and not mode.watcher:
             return _slot_node(op, compute(a.data), a, a.data, None, None, mode.scope)
@@ -70,7 +70,7 @@ def _unary_method(op: Op, compute: Callable[[float], float]) -> Any:
 def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
     """`p -= 0.1 * p.grad` under `no_grad` updates a leaf. Anywhere else it makes a new Value."""
 
-    def method(self: "Value", other: Any) -> Any:
+    def method(self: Value, other: Any) -> Any:
         result = compute(self, other)
         is_number = isinstance(other, numbers.Real) or (
             is_tracing() and not hasattr(other, "is_value")
@@ -110,8 +110,8 @@ class Value(Node):
     )
     data: float
     grad: float
-    _left: "Value | None"
-    _right: "Value | None"
+    _left: Value | None
+    _right: Value | None
     _out: float
     _x: float
     _y: float | None
@@ -174,7 +174,7 @@ class Value(Node):
     def _receive(self, gradient: Array) -> None:
         self.grad = (0.0 if self.inputs else self.grad) + float(gradient)
 
-    def _twin(self) -> "Value":
+    def _twin(self) -> Value:
         twin = Value(self.data)
         twin._tuples = self.inputs, self.saved
         return twin

@@ -123,7 +123,8 @@ class Arguments:
             for leaf in flipped:
                 leaf.requires_grad = not leaf.requires_grad
         after, layout = flatten((args, options))
-        is_rearranged = layout != structure or any(map(operator.is_not, after, self.values))
+        is_replaced = any(map(operator.is_not, after, self.values, strict=False))  # keys come last
+        is_rearranged = layout != structure or is_replaced
         changes = [why for tensor, value, why in self._stand_ins if tensor._value is not value]
         self.change = _REARRANGES if flipped or is_rearranged else next(iter(changes), None)
         return result

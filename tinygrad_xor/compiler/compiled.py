@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import importlib.util
 import operator
 import os
 import sys
@@ -36,7 +37,7 @@ _STEPS_TO_PAY = 200  # a trace costs about as much as this many plain steps
 
 # A trace changes Tensors and changes them back, so only one runs at a time.
 _TRACING = threading.RLock()
-_ALL: "weakref.WeakSet[Compiled]" = weakref.WeakSet()
+_ALL: weakref.WeakSet[Compiled] = weakref.WeakSet()
 
 
 def _nothing(leaves: Any) -> Any:
@@ -193,6 +194,8 @@ class _Bound(functools.partial):
 
 
 def _native(program: Program, binding: Binding, beside_blas: bool = False) -> NumPyBackend:
+    if not importlib.util.find_spec("llvmlite"):  # as on Intel Macs, for which it has no wheels
+        return NumPyBackend(program, binding)
     from .native import build  # LLVM loads on first use
 
     return build(program, binding, beside_blas)

@@ -6,11 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 _PIECE = 0.05  # seconds between looks at Ctrl-C
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -49,7 +47,7 @@ def held_interrupts() -> Iterator[list[int]]:
             gate.outer(signal.SIGINT, None)
 
 
-def interruptibly(function: Callable[[], T]) -> T:
+def interruptibly[T](function: Callable[[], T]) -> T:
     """`function()`, which Ctrl-C may cut short even where it is being held back."""
     gates, handler = [], _sigint_handler()
     while isinstance(handler, _Gate):

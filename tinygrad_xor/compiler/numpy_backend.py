@@ -71,7 +71,7 @@ class NumPyBackend:
     def _compute(self, inputs: list[np.ndarray]) -> list[Any]:
         try:
             results = self._printed[1](*inputs)
-        except (IndexError, ValueError):  # again through the engine, which words it for the user
+        except IndexError, ValueError:  # again through the engine, which words it for the user
             with using(grad=False):
                 self.program.evaluate([wrap(x) for x in inputs], wrap)
             raise

@@ -4,15 +4,15 @@ import contextlib
 import math
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..ops import arithmetic as ops
 from ..ops import reductions, shapes
 from .sizes import Sized, as_ratio, exact
 from .terms import LET, OVER, Number, Term, cast, filled, fit, make
 
-Powers: TypeAlias = dict[Term, int]
-Product: TypeAlias = tuple[Number, Powers]  # a coefficient, and the exponent of each factor
+type Powers = dict[Term, int]
+type Product = tuple[Number, Powers]  # a coefficient, and the exponent of each factor
 
 ONE = Fraction(1)
 SUMS = (ops.add, ops.subtract)

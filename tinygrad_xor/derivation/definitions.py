@@ -16,7 +16,7 @@ from . import windows
 
 
 def _variance(
-    a: Array, axis: Any = None, ddof: float = 0, keepdims: bool = False, **_: Any
+    a: Array, axis: Any = None, ddof: float = 0, keepdims: Any = False, **_: Any
 ) -> Array:
     axes = reduced_axes(axis, a.ndim)
     squares = (a - np.mean(a, axes, keepdims=True)) ** 2

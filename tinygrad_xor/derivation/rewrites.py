@@ -4,7 +4,6 @@ Each takes a term and gives an equal one, or None where it does not apply.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from ..ops import Op, activations, indexing, linalg, losses, reductions, shapes
 from ..ops import arithmetic as ops
@@ -14,7 +13,7 @@ from .algebra import MULTIPLIES, ONE, as_product, cancel, from_product, gather
 from .sizes import added_up, exact
 from .terms import DOT, OUTER, Number, Term, bare, filled, fit, make
 
-Rewrite: TypeAlias = Callable[[Term], Term | None]
+type Rewrite = Callable[[Term], Term | None]
 MATMULS = (linalg.matmul, linalg.times_matrix, DOT)
 _ALL = slice(None)
 

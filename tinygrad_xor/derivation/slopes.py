@@ -82,9 +82,13 @@ def _term(step: Step, args: list[Term], textbook: Textbook) -> Term:
         return constant(value)
 
     if defined := defined_step(step.node):
-        return textbook.define(defined, [*map(known, defined.operands, defined.values)])
+        return textbook.define(
+            defined, [*map(known, defined.operands, defined.values, strict=True)]
+        )
     for node in (x for x in reversed(step.inner) if x.inputs):
-        terms[id(node)] = _plainly(node, [*map(known, node.inputs, node.saved[1:])], textbook)
+        terms[id(node)] = _plainly(
+            node, [*map(known, node.inputs, node.saved[1:], strict=True)], textbook
+        )
     return terms[id(step.node)]
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..staging.recorder import Recorder
 from ..trees import post_order
 from .sizes import exact
 
-Number: TypeAlias = Fraction | float  # a Fraction where it comes from counting, as a mean's 1/N
+type Number = Fraction | float  # a Fraction where it comes from counting, as a mean's 1/N
 
 
 def _over(a: Array, b: Array) -> Array:
@@ -36,7 +36,7 @@ class Shortcut(Op):
     """It is written as its first argument, and sends its gradient straight to its second."""
 
     @classmethod
-    def of(cls, name: str, rule: Rule) -> "Shortcut":
+    def of(cls, name: str, rule: Rule) -> Shortcut:
         return cls(name, lambda shown, *others, **settings: shown, (None, rule))
 
 
@@ -46,14 +46,14 @@ class Term(Var):
 
     sample: Array = None
     op: Op | None = None
-    args: tuple["Term", ...] = ()
+    args: tuple[Term, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     number: Number | None = None  # the value of every entry, if that is known for good
     size: int = 1  # how many symbols it takes to write
 
 
-_known: "weakref.WeakValueDictionary[Hashable, Term]" = weakref.WeakValueDictionary()
+_known: weakref.WeakValueDictionary[Hashable, Term] = weakref.WeakValueDictionary()
 _HUGE = 1_000_000
 
 

@@ -22,7 +22,7 @@ FUNCTIONS = [*map(inspect.unwrap, _PUBLIC)]
 class Sliding(Op):
     """`meaning(style, operands)` gives the two sides of its line of notation."""
 
-    meaning: Callable[["Text", list[str]], tuple[str, str]]
+    meaning: Callable[[Text, list[str]], tuple[str, str]]
 
 
 def _sliding(name: str, forward: Any, meaning: Any, *rules: Any, sign: str = "") -> Sliding:
@@ -82,14 +82,14 @@ def _convolution(function: Any, x: Array, weight: Array, options: dict[str, Any]
         return function(x, weight, **options)
 
     def meaning(sign: str, result: list[str], over: str, *indices: list[str]) -> Any:
-        def sides(style: "Text", operands: list[str]) -> tuple[str, str]:
+        def sides(style: Text, operands: list[str]) -> tuple[str, str]:
             left = style.brackets.format(f" {style.sign(sign)} ".join(operands)) + _at(result)
             factors = (text + _at(index) for text, index in zip(operands, indices, strict=True))
             return left, f"{style.sum_over(over)} {style.space.join(factors)}"
 
         return sides
 
-    def scattered(style: "Text", operands: list[str]) -> tuple[str, str]:
+    def scattered(style: Text, operands: list[str]) -> tuple[str, str]:
         ends = [*"e" * (groups > 1), *"kl"[: len(size)]]
         result = [*n, "e" if groups > 1 else "c", *ends[groups > 1 :]]
         over = "o" + "c" * (groups > 1) + ij + pq
@@ -123,12 +123,12 @@ def _pooling(function: Any, x: Array, options: dict[str, Any]) -> Sliding:
     lead, is_max = [*"n" * (x.ndim == 4), "c"], "dilation" in options
     name = "maxpool" if is_max else "avgpool"
 
-    def forward(style: "Text", operands: list[str]) -> tuple[str, str]:
+    def forward(style: Text, operands: list[str]) -> tuple[str, str]:
         entry = style.call("max" if is_max else "mean", [operands[0] + _at([*lead, *places])])
         reach = style.prose(" over ") + f"p < {size[0]}, q < {size[1]}"
         return style.call(name, operands).text + _at([*lead, *"ij"]), entry.text + reach
 
-    def backward(style: "Text", operands: list[str]) -> tuple[str, str]:
+    def backward(style: Text, operands: list[str]) -> tuple[str, str]:
         fate = ", put at the largest entry of" if is_max else ", shared equally over"
         words = [style.prose("each entry of "), operands[0], style.prose(f"{fate} its window of ")]
         return style.call("unpool", operands).text, "".join([*words, operands[1]])

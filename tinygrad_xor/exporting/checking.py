@@ -26,7 +26,7 @@ def check_other_sizes(traced: Traced) -> None:
         inputs = [_varied(x, rng) for x in sample.batch(size)]
         try:
             expected = sample.outputs(inputs)
-        except (Error, IndexError, ValueError):  # the model need not take every size
+        except Error, IndexError, ValueError:  # the model need not take every size
             continue
         if not _gives(module["predict"], traced, inputs, expected):
             raise UnsupportedError(
@@ -48,9 +48,10 @@ def _gives(
     keys = traced.inputs[1] if traced.inputs else ()
     try:
         found = predict(**dict(zip(keys, inputs, strict=True))) if keys else predict(*inputs)
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         return False
-    return all(map(_is_close, (y for y in flatten(found)[0] if y is not None), expected))
+    results = [y for y in flatten(found)[0] if y is not None]
+    return len(results) == len(expected) and all(map(_is_close, results, expected, strict=True))
 
 
 def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:

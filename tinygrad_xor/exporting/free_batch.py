@@ -37,6 +37,8 @@ class Merger:
     def program(self, *programs: Program) -> Program:
         if len({len(program.instructions) for program in programs}) > 1:
             raise Unlike("the number of its ops, as in a Python loop over the rows")
+        if len({len(program.outputs) for program in programs}) > 1:
+            raise Unlike("the number of its results")
         merged: dict[tuple[Any, ...], Var] = {}
         steps: list[Instruction] = []
 
@@ -53,17 +55,19 @@ class Merger:
             merged[given] = Var(self._value(*(x.shape for x in given)), given[0].dtype)
             return merged[given]
 
-        inputs = list(map(define, *(program.inputs for program in programs)))
+        inputs = list(map(define, *(program.inputs for program in programs), strict=True))
         for alike in zip(*(program.instructions for program in programs), strict=True):
             first = alike[0]
             if len({(step.op.name, len(step.args)) for step in alike}) > 1:
                 raise Unlike(f"whether it runs {first.op.name!r}")
-            args = tuple(map(var, *(step.args for step in alike)))
+            args = tuple(map(var, *(step.args for step in alike), strict=True))
             settings = {
                 k: self._value(*(step.settings[k] for step in alike)) for k in first.settings
             }
             steps.append(Instruction(first.op, args, settings, define(*(x.out for x in alike))))
-        return Program(inputs, steps, list(map(var, *(program.outputs for program in programs))))
+        return Program(
+            inputs, steps, list(map(var, *(program.outputs for program in programs), strict=True))
+        )
 
     def _value(self, *given: Any) -> Any:
         first = given[0]
@@ -75,7 +79,7 @@ class Merger:
         if len(set(map(repr, given))) == 1:
             return first
         if isinstance(first, tuple) and len(set(map(len, given))) == 1:
-            return tuple(map(self._value, *given))
+            return tuple(map(self._value, *given, strict=True))
         if isinstance(first, slice):
             return slice(*self._value(*((x.start, x.stop, x.step) for x in given)))
         if isinstance(first, int | float) and all(float(x).is_integer() for x in given):

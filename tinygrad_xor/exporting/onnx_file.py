@@ -223,7 +223,7 @@ class _Builder:
         results = [self.node("Identity", name) for name in self.run(body.program)]
         given = [_described(self.names[var], var) for var in inputs]
         given.append(_described(next(self._fresh), Var((), _INT)))
-        made = list(map(_described, results, body.program.outputs))
+        made = list(map(_described, results, body.program.outputs, strict=True))
         graph, self.nodes = helper.make_graph(self.nodes, next(self._fresh), given, made), outer
         names, stacks = (
             list(itertools.islice(self._fresh, len(results))),
@@ -330,7 +330,7 @@ def write(traced: Traced) -> bytes:
         builder.nodes.append(helper.make_node("Identity", [result], [name]))
     if (size := sum(len(weight.raw_data) for weight in builder.weights)) > _MOST_BYTES:
         raise UnsupportedError(f"The weights take {size:,} bytes, and one ONNX file holds 2 GB.")
-    ends = list(map(_described, names, program.inputs + program.outputs))
+    ends = list(map(_described, names, program.inputs + program.outputs, strict=True))
     graph = helper.make_graph(builder.nodes, "model", ends[:count], ends[count:], builder.weights)
     model = helper.make_model_gen_version(
         graph, opset_imports=[_OPSET], producer_name="tinygrad_xor", producer_version=__version__

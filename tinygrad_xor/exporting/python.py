@@ -14,7 +14,7 @@ from ..ops import OPS
 from ..ops.op import Primitive, expect_finite, require
 from ..staging.expansion import expand
 from ..staging.program import Instruction, Program
-from ..trees import Structure
+from ..trees import AnyDict, Structure
 from .free_batch import Size, counting
 from .tracing import Traced
 
@@ -86,7 +86,7 @@ def _nest(structure: Structure, leaves: Iterator[str]) -> str:
         return next(leaves)
     kind, keys, parts = structure
     items = [_nest(part, leaves) for part in parts]
-    if issubclass(kind, dict):
+    if issubclass(kind, AnyDict):
         return "{" + ", ".join(f"{_text(k)}: {x}" for k, x in zip(keys, items, strict=True)) + "}"
     return ("[{}]" if issubclass(kind, list) else "({})").format("".join(f"{x}, " for x in items))
 

@@ -25,7 +25,7 @@ _MOST_INTEGERS = 2**40  # a draw has 53 bits, so among more some would be notice
 class _Generator(threading.local):
     """Each thread has its own, so that seeded runs side by side do not disturb each other."""
 
-    seeds: "np.random.SeedSequence | None" = None  # the latest seed, from which new threads start
+    seeds: np.random.SeedSequence | None = None  # the latest seed, from which new threads start
 
     def __init__(self) -> None:
         starts: Array = np.frombuffer(os.urandom(16), np.uint64)

@@ -18,6 +18,7 @@ _READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
 # What is no part of the function: an import or a warning happens once in any case.
 _HOUSEKEEPING = {
     "_find_and_load",
+    "_get_module_lock.<locals>.cb",
     "_showwarnmsg",
     "refusal",
     "users_place",

@@ -1,6 +1,7 @@
 """Guards: the facts about Python's state that a trace relied on, as one list of quick checks."""
 
 import functools
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ..places import Place
 DRAW_WITH_OURS = "Draw with tx.rand or tx.randn, or pass the numbers in."
 _ATOMS: set[type] = {type(None), type(...), bool, int, float, complex, str, bytes, range}
 _ATOMS |= set(np.sctypeDict.values()) - {np.void, np.object_}
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # new in Python 3.15
 
 
 class Subject(NamedTuple):
@@ -20,10 +22,10 @@ class Subject(NamedTuple):
     path: str
     place: Place | None = None
 
-    def then(self, step: str, place: Place | None = None) -> "Subject":
+    def then(self, step: str, place: Place | None = None) -> Subject:
         return Subject(self.path + step, place or self.place)
 
-    def aspect(self, name: str) -> "Subject":
+    def aspect(self, name: str) -> Subject:
         return Subject(f"the {name} of {self.path}", self.place)
 
 
@@ -46,6 +48,11 @@ class Guard:
 def is_atom(value: Any) -> bool:
     """Whether it can neither change nor hold anything. An instance of a subclass could."""
     return type(value) in _ATOMS or issubclass(type(value), np.dtype)
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether it stands in for a `lazy import`, which reading it by name would carry out."""
+    return type(value) is _LAZY_IMPORT
 
 
 def is_plain(value: Any) -> bool:
@@ -72,6 +79,8 @@ class Guards:
         """What the tests call `value`."""
         if value is None or value is True or value is False:
             return repr(value)
+        if is_lazy(value):
+            return f"{self.name([value])}[0]"
         name = self._names.setdefault(id(value), f"k{len(self._names)}")
         self.namespace[name] = value
         return name

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..autograd import Tensor
 from ..places import Place
+from ..trees import frozendict
 from . import purity
 from .checks import Guard, Guards, Subject
 from .mentions import package_of, words
@@ -67,6 +68,10 @@ class Insides:
             return isinstance(value, np.ndarray)
         elif isinstance(value, tuple | list | deque | np.ndarray | set | dict):
             self._entries(value, subject)
+        elif isinstance(value, frozendict):
+            for key, item in frozendict.items(value):
+                self.follow(key, subject)
+                self.follow(item, subject.then(_step(key)))
         elif isinstance(value, weakref.ref):
             self.edge(f"{name(value)}()", value(), subject, None)
         elif kind is contextvars.ContextVar:
@@ -117,8 +122,7 @@ class Insides:
         if isinstance(box, dict):
             get = f"{name(box)}[{{}}]" if type(box) is dict else f"dict.get({name(box)}, {{}})"
             for key, item in dict.items(box):
-                step = f"[{key!r}]" if isinstance(key, str | int) else "[...]"
-                self.edge(get.format(name(key)), item, subject.then(step), undo)
+                self.edge(get.format(name(key)), item, subject.then(_step(key)), undo)
         if isinstance(box, defaultdict):
             self.edge(f"{name(box)}.default_factory", box.default_factory, subject, None)
 
@@ -186,9 +190,13 @@ class Insides:
         self.refusals.append((f"it {action} `{subject.path}`", fix, subject.place))
 
 
+def _step(key: Any) -> str:
+    return f"[{key!r}]" if isinstance(key, str | int) else "[...]"
+
+
 def _holds_just(box: Any, items: list[Any]) -> bool:
     """By identity, since 2 equals 2.0 and an array's `==` gives no one answer."""
-    return len(box) == len(items) and all(map(operator.is_, box, items))
+    return len(box) == len(items) and all(map(operator.is_, box, items, strict=True))
 
 
 def _is_written(file: Any) -> bool:
@@ -199,5 +207,5 @@ def _is_immutable(value: Any, base: type) -> bool:
     """What hashes by its value does not change."""
     try:
         return base.__hash__ is not object.__hash__ and base.__hash__(value) is not None  # type: ignore[call-arg]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False

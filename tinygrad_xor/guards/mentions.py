@@ -12,6 +12,7 @@ from ..places import PACKAGE
 Lines = dict[str, int]  # each name's most telling line
 WHOLE = "all of it"  # among the attributes, where code may compare an object or write it out
 _TAKING_WHOLE = {"str", "ascii", "format", "index", "count", "eq", "ne", "contains", "array_equal"}
+_CONSTANTS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT")
 
 
 class Mentions(NamedTuple):
@@ -40,7 +41,7 @@ def mentions(code: types.CodeType) -> Mentions:
         elif kind == "IMPORT_NAME":
             lines, names = found.imports, [text, text.partition(".")[0]]
             found.attributes.update(dict.fromkeys(text.split("."), line))
-        elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr):
+        elif kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr:
             lines, names = found.attributes, [f"{text}()"]
         else:
             lines, names = found.attributes, words(text)
@@ -54,7 +55,7 @@ def _takes_whole(step: dis.Instruction, before: dis.Instruction) -> bool:
     is_equality = step.opname == "COMPARE_OP" and step.argval in ("==", "!=")
     is_percent = step.opname == "BINARY_OP" and step.argrepr == "%"
     if is_equality or is_percent or step.opname == "CONTAINS_OP":
-        return before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+        return before.opname not in _CONSTANTS
     is_word = isinstance(step.argval, str) and step.argval in _TAKING_WHOLE
     return is_word or step.opname.startswith("FORMAT_")
 
@@ -65,7 +66,7 @@ def _is_plain_lookup(code: list[dis.Instruction]) -> bool:
         return False
     steps = " ".join("TEXT" if _is_text(step) else step.opname for step in code[1:])
     return bool(
-        re.match(r"LOAD_(?!FAST\w*LOAD)\w+( LOAD_ATTR)* TEXT( LOAD_\w+| TEXT)? (PRE)?CALL\b", steps)
+        re.match(r"LOAD_(?!FAST\w*LOAD)\w+( LOAD_ATTR)* TEXT( LOAD_\w+| TEXT)? CALL\b", steps)
     )
 
 

@@ -21,7 +21,7 @@ from ..ops.op import Op, Primitive
 from ..places import PACKAGE, Place, is_users, package_in, users_place
 from ..trees import entries
 from . import purity
-from .checks import Guard, Guards, Subject, is_atom
+from .checks import Guard, Guards, Subject, is_atom, is_lazy
 from .insides import Insides
 from .mentions import WHOLE, mentions, names_we_use, package_of, words
 
@@ -169,6 +169,8 @@ class Reach(Insides):
         if kind is str and "{" in value and len(value) < _LONGEST_TEMPLATE:
             self.mention(dict.fromkeys(words(value), subject.place))
         if is_atom(value) or id(value) in self._seen or kind is Op or value is sys.modules:
+            return
+        if is_lazy(value):  # its first use replaces it, and a second rehearsal follows the rest
             return
         self._seen[id(value)] = value
         if hasattr(kind, "__unguarded__"):  # ours, and it says what to follow in its stead
@@ -334,7 +336,7 @@ class Reach(Insides):
             undo = partial(object.__setattr__, owner, attribute, value)
         else:
             undo = partial(held.update, {attribute: value})
-            is_simple &= not _is_intercepted(type(owner), attribute)
+            is_simple &= not (is_lazy(value) or _is_intercepted(type(owner), attribute))
         if is_simple and not keyword.iskeyword(attribute):
             code = f"{name(owner)}.{attribute}"
         elif attribute in held:
@@ -385,7 +387,7 @@ def _is_intercepted(kind: type, attribute: str) -> bool:
 
 
 def _may_be_called(value: Any) -> bool:
-    return callable(value) or hasattr(type(value), "__get__")
+    return callable(value) or hasattr(type(value), "__get__") or is_lazy(value)
 
 
 def _is_method(member: Any) -> bool:

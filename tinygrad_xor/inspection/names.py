@@ -15,7 +15,7 @@ from ..autograd.node import ancestors
 from ..calls import Call
 from ..errors import UnsupportedError
 from ..nn import Module
-from ..trees import entries
+from ..trees import Nest, entries, frozendict
 
 _MAX_ITEMS = 10_000  # a longer list is data, and is not searched for nodes
 _MAX_NESTING = 3
@@ -50,7 +50,9 @@ class Names:
         self._variables = _variables(names or {})
         self._members: dict[int, tuple[str, tuple[str, ...]]] = {}  # by id: a name and a path
         self._paths: dict[int, tuple[str, ...]] = {id(None): ()}  # by the id of a scope
-        lists = [(k, x) for k, x in self._given.items() if type(x) in (list, tuple, dict)]
+        lists = [
+            (k, x) for k, x in self._given.items() if type(x) in (list, tuple, dict, frozendict)
+        ]
         self._drop_leftovers(lists, Module)
         self._name_models(models)
         outermost = [x for x in self.modules.values() if len(self._members[id(x)][1]) == 1]
@@ -186,7 +188,7 @@ def _last_two(name: str, items: Any) -> list[tuple[Any, Any, str]]:
 
 
 def _items(name: str, x: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(x, list | tuple | dict) and len(x) <= _MAX_ITEMS:
+    if isinstance(x, Nest) and len(x) <= _MAX_ITEMS:
         for key, item in entries(x):
-            if isinstance(item, Node | Module | list | tuple | dict):
+            if isinstance(item, Node | Module | Nest):
                 yield f"{name}[{key}]", item

@@ -14,6 +14,7 @@ from ..nn import Module
 from ..numpy_api.table import FUNCTIONS
 from ..ops import Array, arithmetic
 from ..ops.op import quiet
+from ..places import signature
 from .gradients import rule_of, true_share
 
 
@@ -99,7 +100,7 @@ def _share(node: Any, position: int, g: Array) -> Array:
 
 
 def _signature(function: Any) -> inspect.Signature:
-    return inspect.signature(FUNCTIONS.get(function, function))
+    return signature(FUNCTIONS.get(function, function))
 
 
 def _is_data(value: Any) -> bool:

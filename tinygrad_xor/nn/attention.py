@@ -71,7 +71,7 @@ class MultiheadAttention(Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The outputs, and the weights (batch, queries, keys), for each head unless averaged."""
         inputs = self._batch_first([query, key, value])
-        q, k, v = map(self._heads, inputs, *self._projections())
+        q, k, v = map(self._heads, inputs, *self._projections(), strict=True)
         scores = (q * (1 / math.sqrt(q.shape[-1]))) @ k.mT
         masks = _masks(scores.shape, key_padding_mask, attn_mask, is_causal)
         weights = dropout(_masked_softmax(scores, masks), self.dropout, self.training)

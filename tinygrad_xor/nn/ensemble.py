@@ -14,7 +14,7 @@ from ..errors import ArgumentError, OutOfRangeError, UnsupportedError
 from ..guards.checks import is_plain
 from ..guards.snapshots import contents
 from ..transforms.maps import vmap
-from ..trees import entries
+from ..trees import Nest, entries
 from .module import Buffer, Module, Parameter, StackedParameter
 from .substitution import substituted, without
 
@@ -172,7 +172,7 @@ def _described(value: Any, known: dict[int, Any], is_closure: bool = False) -> A
         )
     if id(value) in known or is_plain(value):
         return known.get(id(value)) or repr(value)
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, Nest):
         return [(key, _described(item, known, is_closure)) for key, item in entries(value)]
     if isinstance(value, MethodType):
         return value.__func__, _described(value.__self__, known, is_closure)

@@ -81,5 +81,5 @@ def tried(model: Any, sample: Any, failed: Any = None) -> Any:
     with no_grad(), preserved_random_state(), evaluating():
         try:
             return model(sample)
-        except (AttributeError, IndexError, TypeError, ValueError):
+        except AttributeError, IndexError, TypeError, ValueError:
             return failed

@@ -142,9 +142,7 @@ class Module:
     def _members(self) -> list[tuple[str, Any]]:
         return [pair for name, member in vars(self).items() for pair in _contents(name, member)]
 
-    def _walk(
-        self, prefix: str = "", above: tuple["Module", ...] = ()
-    ) -> Iterator[tuple[str, Any]]:
+    def _walk(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Any]]:
         """Everything inside, own leaves first. What is shared comes under each of its names."""
         members = self._members()
         yield from ((prefix + name, x) for name, x in members if isinstance(x, Node))
@@ -167,13 +165,13 @@ class Module:
         """Every parameter, once, however it is nested or shared."""
         return [parameter for _, parameter in self.named_parameters()]
 
-    def named_modules(self) -> list[tuple[str, "Module"]]:
+    def named_modules(self) -> list[tuple[str, Module]]:
         return [("", self), *self._named(lambda member: isinstance(member, Module))]
 
-    def modules(self) -> list["Module"]:
+    def modules(self) -> list[Module]:
         return [module for _, module in self.named_modules()]
 
-    def apply(self, function: Callable[["Module"], Any]) -> Self:
+    def apply(self, function: Callable[[Module], Any]) -> Self:
         """Call `function` on every module inside, and last on this one."""
         for module in self.modules()[1:]:
             function(module)
@@ -238,7 +236,7 @@ class Module:
     def __repr__(self) -> str:
         return self._describe(())
 
-    def _describe(self, above: tuple["Module", ...]) -> str:
+    def _describe(self, above: tuple[Module, ...]) -> str:
         sizes = [(np.size(p), p.requires_grad) for p in self.parameters()]
         count, frozen = sum(n for n, _ in sizes), sum(n for n, trains in sizes if not trains)
         note = f"  # {counted(count, 'parameter')}" if count else ""

@@ -13,8 +13,7 @@ from .table import cast, fresh, implements, integers, many_axes, one_axis, opera
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any = None, order: str = "C", *, newshape: Any = None) -> Array:
-    shape = newshape if shape is None else shape  # its name before NumPy 2.1
+def reshape(a: Array, shape: Any, order: str = "C") -> Array:
     if order == "F":
         return reshape(operand(a).T, integers(shape)[::-1]).T
     if order != "C":

@@ -170,7 +170,7 @@ def average(a: Array, axis: Any = None, weights: Array = None, *, keepdims: bool
     if weights.shape != a.shape:
         along = one_axis(axis, a.ndim)
         weights = weights.reshape([n if i == along else 1 for i, n in enumerate(a.shape)])
-    return np.sum(a * weights, axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
+    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
 
 
 def _along(a: Array, axis: Any) -> tuple[Array, int]:

@@ -4,7 +4,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from ..ops.arithmetic import astype, identity
 from ..ops.shapes import reshape
 from .convert import holds_nodes, to_array, to_dtype
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 # NumPy's function -> ours. An op whose forward function is a ufunc, or from `np.linalg`, is that.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     op.forward: op
@@ -28,7 +26,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 SCIPY: dict[str, Callable[..., Any]] = {}  # by the name of a ufunc in `scipy.special`
 
 
-def implements(*functions: Any) -> Callable[[Function], Function]:
+def implements[Function: Callable[..., Any]](*functions: Any) -> Callable[[Function], Function]:
     def register(ours: Function) -> Function:
         FUNCTIONS.update(dict.fromkeys(functions, ours))
         return ours

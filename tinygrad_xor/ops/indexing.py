@@ -5,13 +5,13 @@ Index arrays are operands, so that a compiled program follows them when they cha
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .op import Array, Op, Shape, declare, is_quick
 
-Key: TypeAlias = tuple[Any, ...]
+type Key = tuple[Any, ...]
 OPERAND = "array"
 VIEW: dict[str, Any] = {"moves": (0,), "is_view": True}
 
@@ -64,7 +64,7 @@ class Scattered:
             self._total = _scatter_add(g, *arrays, key=key, shape=self._shape)
         return self._total
 
-    def __add__(self, other: Any) -> "Scattered":
+    def __add__(self, other: Any) -> Scattered:
         total = self.whole()
         if type(other) is not Scattered:
             total += other

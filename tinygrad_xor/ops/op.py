@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from ..errors import ArgumentError, GraphError, UnsupportedError
 from .outputs import Pack, SeveralOutputs
 
 # A float, an ndarray or a Tensor: the same NumPy code runs on all three.
-Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
-Rule: TypeAlias = Callable[..., Array]
+type Array = Any
+type Shape = tuple[int, ...]
+type Rule = Callable[..., Array]
 
-OPS: dict[str, "Op"] = {}
+OPS: dict[str, Op] = {}
 
 # For stable formulas that pass through an infinity on their way to a right answer.
 quiet = np.errstate(all="ignore")

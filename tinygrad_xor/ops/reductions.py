@@ -1,7 +1,6 @@
 """Ops that fold axes away. `axis` is always a tuple of distinct, non-negative axes."""
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from .arithmetic import times
 from .op import Array, Op, declare, is_extreme, quiet
 from .transcendental import direction
 
-Axes: TypeAlias = tuple[int, ...]
+type Axes = tuple[int, ...]
 
 
 def restore_axes(reduced: Array, x: Array, axis: Axes) -> Array:

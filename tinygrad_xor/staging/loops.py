@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from ..functional.pullback import pull_back, variable
 from ..ops import Array, Op, arithmetic, logic
 from .program import TUPLE, Body, Instruction, Program, Var
 from .staged import sample, stage
-
-T = TypeVar("T")
 
 # What the backward loop works out again, which is quicker than storing it and loading it.
 _CHEAP = {
@@ -60,7 +58,7 @@ def stacked(rows: Sequence[Array]) -> Array:
 _PRETENCES: ContextVar[list[Body] | None] = ContextVar("pretences", default=None)
 
 
-def pretending(trace: Callable[[], T]) -> T:
+def pretending[T](trace: Callable[[], T]) -> T:
     """`trace()`, in which each loop takes one turn only, so that its length costs nothing.
 
     A trace needs shapes, not numbers. But a later op may refuse the made-up ones, as Cholesky's
@@ -130,7 +128,7 @@ class _Seeds(Tensor):
         self.given = given
         self.pulled: dict[int, Tensor] | None = None  # one loop gives every operand's gradient
 
-    def __add__(self, other: Any) -> "_Seeds":  # type: ignore[override]
+    def __add__(self, other: Any) -> _Seeds:  # type: ignore[override]
         both = {i: g + other.given[i] for i, g in self.given.items() if i in other.given}
         return _Seeds(self.given | other.given | both)
 

@@ -19,7 +19,7 @@ class Var:
     constant: np.ndarray | None = None
 
     @classmethod
-    def like(cls, array: np.ndarray) -> "Var":
+    def like(cls, array: np.ndarray) -> Var:
         return cls(array.shape, array.dtype)
 
 
@@ -43,7 +43,7 @@ class Instruction:
         return [arg for arg in self.args if isinstance(arg, Var)]
 
     @property
-    def body(self) -> "Body | None":
+    def body(self) -> Body | None:
         """What it repeats, if it is a loop. Its `out` is then a tuple, from which others pick."""
         body = self.settings.get("body")
         return body if type(body) is Body else None
@@ -72,7 +72,7 @@ class Program:
     instructions: list[Instruction]
     outputs: list[Var]
 
-    def without_dead_code(self, checked: Container[Instruction] = ()) -> "Program":
+    def without_dead_code(self, checked: Container[Instruction] = ()) -> Program:
         """Only what the outputs need, and what could refuse, unless it is `checked` elsewhere."""
         needed, kept = set(self.outputs), list[Instruction]()
         picks: dict[Var, list[int]] = {}  # for each loop, where in `kept` its results are picked
@@ -190,7 +190,7 @@ class Body:
                 return operands
             wanted |= more
 
-    def giving(self, wanted: set[int], is_checked: bool) -> tuple["Body", list[int], list[int]]:
+    def giving(self, wanted: set[int], is_checked: bool) -> tuple[Body, list[int], list[int]]:
         """A body for just these results, and the positions of the operands and results it keeps."""
         whole = self.program
         checked = set(whole.instructions) if is_checked else ()

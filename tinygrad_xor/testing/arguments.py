@@ -1,7 +1,6 @@
 """Which of a call's arguments are checked, and how their numbers are read and replaced."""
 
 import contextlib
-import inspect
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from ..errors import ArgumentError
 from ..nn import Module
 from ..numpy_api.convert import to_array
 from ..ops import Array, Shape
-from ..trees import entries, flatten, unflatten
+from ..places import signature
+from ..trees import AnyDict, entries, flatten, unflatten
 
 # The way into an argument that is a nest or a Module: at each level, a key and a position.
 Path = tuple[tuple[Any, int], ...]
@@ -136,10 +136,10 @@ class CheckedArguments:
 def _is_container(arg: Any) -> bool:
     """Whether `arg` is a nest of separate things, and not one array written as a list."""
     if not isinstance(arg, list | tuple):
-        return isinstance(arg, dict)
+        return isinstance(arg, AnyDict)
     leaves = flatten(arg)[0]
     is_array = leaves and all(isinstance(leaf, numbers.Real) for leaf in leaves)
-    return not is_array or hasattr(arg, "_fields") or any(isinstance(x, dict) for x in arg)
+    return not is_array or hasattr(arg, "_fields") or any(isinstance(x, AnyDict) for x in arg)
 
 
 def _items(arg: Any) -> Iterator[Any]:
@@ -173,7 +173,7 @@ def _as_leaf(item: Any) -> Any:
 def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
     """Of the first `count` parameters, with "" for those that have none."""
     try:
-        parameters = list(inspect.signature(fn).parameters.values())
+        parameters = list(signature(fn).parameters.values())
     except ValueError:  # some built-in functions do not say
         parameters = []
     known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -278,7 +278,7 @@ class FormulaCheck(Check):
     @classmethod
     def of(
         cls, fn: Any, expected: Any, arguments: CheckedArguments, runner: Runner
-    ) -> "FormulaCheck":
+    ) -> FormulaCheck:
         def formula(points: dict[Variable, Array]) -> dict[Variable, Array]:
             with runner.at(points):
                 result = expected(*arguments.as_given())

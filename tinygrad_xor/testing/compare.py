@@ -67,7 +67,7 @@ class Comparison:
         seed = int(np.flatnonzero(miss.max(1) >= 0)[0])
         return seed, int(miss[seed].argmax())
 
-    def update(self, columns: Array, other: "Comparison") -> None:
+    def update(self, columns: Array, other: Comparison) -> None:
         for name, values in vars(other).items():
             getattr(self, name)[..., columns] = values
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import inspect
 import itertools
 import numbers
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from ..errors import ArgumentError, UnsupportedError
 from ..functional.random import preserved_random_state
 from ..numpy_api.convert import to_array
 from ..ops import Array
+from ..places import signature
 from .arguments import CheckedArguments, kind_of, parameter_names
 from .check import FormulaCheck
 from .compare import signed_weights
@@ -64,7 +64,7 @@ def check_layer(
             raise GradientError(f"{verdict}\nHint: {hint}", argument=error.argument) from None
 
 
-def _hint(layer: "_Layer", judge: Callable[[Any], Report]) -> str | None:
+def _hint(layer: _Layer, judge: Callable[[Any], Report]) -> str | None:
     """The slips that only a layer can make."""
     try:
         once, twice = (layer.gradients(*layer.arrays, scale=scale) for scale in (1.0, 2.0))
@@ -80,7 +80,7 @@ def _hint(layer: "_Layer", judge: Callable[[Any], Report]) -> str | None:
     return None
 
 
-def _swapped(layer: "_Layer", i: int, j: int, *arrays: Array) -> tuple[Array, ...]:
+def _swapped(layer: _Layer, i: int, j: int, *arrays: Array) -> tuple[Array, ...]:
     found = list(layer.gradients(*arrays))
     found[i], found[j] = found[j], found[i]
     return tuple(found)
@@ -148,7 +148,7 @@ class _Layer:
             args[position] = array.copy()
         result = self.forward(*args)
         count = len(result) if isinstance(result, tuple) else 0
-        is_spread = count > 2 and count == len(inspect.signature(self.backward).parameters)
+        is_spread = count > 2 and count == len(signature(self.backward).parameters)
         if count != 2 and not is_spread:
             raise GradientError(f"forward must return (out, cache), not {_described(result)}.")
         is_packed = count == 2 and isinstance(result[0], tuple)

@@ -227,7 +227,7 @@ class Runner:
     bar: Progress
     rtol: float  # what the user allows a gradient to be off by, or 0
 
-    def of(self, fn: Callable[[], Any]) -> "Runner":
+    def of(self, fn: Callable[[], Any]) -> Runner:
         return replace(self, fn=fn)
 
     @contextlib.contextmanager

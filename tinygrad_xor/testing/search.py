@@ -1,6 +1,5 @@
 """`check_op`: let Hypothesis search for operands on which an op goes wrong."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from ..errors import ArgumentError, UnsupportedError, whole_number
 from ..ops import Op
+from ..places import signature
 from .outcomes import GradientError, UndecidedError
 from .properties import Case
 from .strategies import DEFAULT_DOMAIN, broadcastable
@@ -89,6 +89,6 @@ def _arity(op: Callable[..., Any], settings: dict[str, Any]) -> int:
         return function.nin
     if isinstance(op, Op) and op.rules:
         return len(op.rules)
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature(function).parameters.values()
     needed = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
     return max(sum(p.name not in settings for p in needed), 1)

@@ -48,11 +48,11 @@ class Samples:
     eps: float = EPS  # of the least precise arithmetic that went into them
     noise: Array = 0.0  # what is known of their rounding error, beyond their own last digit
 
-    def blurred(self) -> "Samples":
+    def blurred(self) -> Samples:
         """As if a term near 1 had been rounded on the way, as in `exp(x) - 1 - x`."""
         return replace(self, noise=self.noise + 2 * self.eps)
 
-    def coarse(self) -> "Samples":
+    def coarse(self) -> Samples:
         """The long steps alone, which see past a larger rounding, as in `sin(x + 1e9)`."""
         is_long = self.steps > 1e-6 * self.steps[0]
         above, below = (np.where(is_long, side, np.nan) for side in (self.above, self.below))

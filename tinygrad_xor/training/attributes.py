@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import Tensor
+from ..trees import frozendict
 
 _CONTAINERS = {"tuple": tuple, "list": list}
+_DICTS = {"dict": dict, "frozendict": frozendict}
 _LEAVES: dict[str, Any] = {"Tensor": Tensor, "array": np.array, "number": np.ndarray.item}
 
 
@@ -24,7 +26,7 @@ class Packed(NamedTuple):
         return {f"{prefix}:form": _bytes(self.form), **numbered}
 
     @classmethod
-    def from_entries(cls, prefix: str, entries: dict[str, np.ndarray]) -> "Packed":
+    def from_entries(cls, prefix: str, entries: dict[str, np.ndarray]) -> Packed:
         count = sum(name.rpartition(":")[0] == prefix for name in entries) - 1
         form = entries[f"{prefix}:form"].tobytes().decode()
         return cls(form, [entries[f"{prefix}:{i}"] for i in range(count)])
@@ -45,8 +47,8 @@ def pack(value: Any) -> Packed | None:
 def _form(value: Any, arrays: list[np.ndarray]) -> Any:
     if type(value) in (tuple, list):
         return [type(value).__name__, [_form(part, arrays) for part in value]]
-    if type(value) is dict and all(type(key) in (str, int) for key in value):
-        return ["dict", [[key, _form(part, arrays)] for key, part in value.items()]]
+    if type(value) in _DICTS.values() and all(type(key) in (str, int) for key in value):
+        return [type(value).__name__, [[key, _form(part, arrays)] for key, part in value.items()]]
     if type(value) is Tensor and not value.requires_grad:
         kind, array = "Tensor", value.numpy()
     elif isinstance(value, np.ndarray | np.generic | int | float):
@@ -65,8 +67,8 @@ def _build(form: Any, arrays: Any) -> Any:
     kind, parts = form
     if kind in _CONTAINERS:
         return _CONTAINERS[kind](_build(part, arrays) for part in parts)
-    if kind == "dict":
-        return {key: _build(part, arrays) for key, part in parts}
+    if kind in _DICTS:
+        return _DICTS[kind]((key, _build(part, arrays)) for key, part in parts)
     if kind != "generator":
         return _LEAVES[kind](next(arrays))
     generator = np.random.default_rng(0)

@@ -22,7 +22,7 @@ from ..nn import Module
 from ..numpy_api.convert import to_array
 from ..optim import Optimizer, Schedule
 from ..text import listed
-from ..trees import entries, flatten
+from ..trees import AnyDict, Nest, entries, flatten
 from .files import CheckpointError, Contents, read, write
 from .history import History
 
@@ -97,7 +97,7 @@ def _role(part: Any) -> str:
 
 def _is_plain(entry: Any) -> bool:
     """Whether JSON can hold it. Such a nest is one entry, so it may change in length."""
-    if isinstance(entry, dict):
+    if isinstance(entry, AnyDict):
         return all(isinstance(key, str) and _is_plain(item) for key, item in entry.items())
     if isinstance(entry, list | tuple):
         return all(map(_is_plain, entry))
@@ -105,7 +105,7 @@ def _is_plain(entry: Any) -> bool:
 
 
 def _as_json(entry: Any) -> Any:
-    if isinstance(entry, dict):
+    if isinstance(entry, AnyDict):
         return {key: _as_json(item) for key, item in entry.items()}
     if isinstance(entry, list | tuple):
         return [_as_json(item) for item in entry]
@@ -123,7 +123,7 @@ def _mapped(function: Callable[[str, Any], Any], nest: Any, name: str = "") -> A
         inner = _joined(name, key)
         return function(inner, item) if _is_plain(item) else _mapped(function, item, inner)
 
-    if isinstance(nest, dict):
+    if isinstance(nest, AnyDict):
         return {key: child(key, item) for key, item in nest.items()}
     if isinstance(nest, list | tuple):
         items = [child(key, item) for key, item in enumerate(nest)]
@@ -215,7 +215,7 @@ class _Reader:
 
     def _check_bare_weights(self, nest: Any, name: str) -> None:
         """A list of parameters or a `state_dict` stands for a model, and must be whole too."""
-        if not isinstance(nest, dict | list | tuple) or (name and _is_plain(nest)):
+        if not isinstance(nest, Nest) or (name and _is_plain(nest)):
             return
         if all(isinstance(leaf, Node) for leaf in flatten(nest)[0]):
             self._check_names(nest, name)

@@ -15,8 +15,9 @@ from ..nn import Ensemble, Module
 from ..nn.journal import evaluating, tried
 from ..numpy_api.convert import to_array
 from ..ops.op import quiet
+from ..places import signature
 from ..transforms.maps import row_by_row
-from ..trees import entries, flatten, map_leaves
+from ..trees import AnyDict, entries, flatten, map_leaves
 
 _ROWS_AT_ONCE = 1024  # bounds the memory that a prediction takes
 _PROBE = 48  # rows
@@ -84,7 +85,7 @@ def paired(
 
 def check_fixed(data: Any, trained: set[Any]) -> None:
     """Data has no gradient, so a parameter that is to learn by way of it never would."""
-    parts = [x for _, x in entries(data)] if isinstance(data, tuple | dict) else [data]
+    parts = [x for _, x in entries(data)] if isinstance(data, tuple | AnyDict) else [data]
     for part in (x for x in parts if isinstance(x, Tensor) and x.requires_grad):
         if not trained.isdisjoint(ancestors(part, differentiable=True)):
             raise GraphError(
@@ -118,8 +119,8 @@ def takes(function: Any, *args: Any, **options: Any) -> bool:
     function = inspect.unwrap(function)
     is_plain = isinstance(function, Module) and type(function).__call__ is Module.__call__
     try:
-        inspect.signature(function.forward if is_plain else function).bind(*args, **options)
-    except (TypeError, ValueError):
+        signature(function.forward if is_plain else function).bind(*args, **options)
+    except TypeError, ValueError:
         return False
     return True
 
@@ -128,10 +129,10 @@ def spreading(model: Any, x: Any) -> Callable[[Any], Any]:
     """`model` as a function of `x`. Several inputs are its arguments, unless it takes just one."""
     if isinstance(x, tuple) and takes(model, *x):
         return lambda x: model(*x)
-    if isinstance(x, dict) and takes(model, **x):
+    if isinstance(x, AnyDict) and takes(model, **x):
         return lambda x: model(**x)
     if not isinstance(x, Tensor) and not takes(model, x):
-        given = f"the inputs {list(x)}" if isinstance(x, dict) else f"{len(x)} inputs"
+        given = f"the inputs {list(x)}" if isinstance(x, AnyDict) else f"{len(x)} inputs"
         raise ArgumentError(f"The model cannot take {given}. Give one for each of its arguments.")
     return model
 
@@ -161,7 +162,7 @@ def matched(prediction: Any, target: Any) -> tuple[Any, Any]:
 
 def columns_of(data: Any) -> Any:
     """The names of a DataFrame's columns. Those that pandas numbered by itself have none."""
-    if isinstance(data, tuple | dict):
+    if isinstance(data, tuple | AnyDict):
         return {key: names for key, part in entries(data) if (names := columns_of(part))}
     names = list(getattr(data, "columns", ()))
     return None if names == list(range(len(names))) else names
@@ -174,7 +175,7 @@ def in_order(data: Any, columns: Any, what: str) -> Any:
         return data
     if isinstance(own, dict):
         parts = {key: in_order(part, columns.get(key), what) for key, part in entries(data)}
-        return parts if isinstance(data, dict) else tuple(parts.values())
+        return parts if isinstance(data, AnyDict) else tuple(parts.values())
     if set(own) != set(columns) or not len(own) == len(set(own)) == len(columns):
         raise ShapeError(
             f"The {what} have the columns {own!r:.200}, but training has {columns!r:.200}. Give "
@@ -237,6 +238,6 @@ def joined(parts: Any, rows: int) -> Any:
     if isinstance(first, tuple) or (isinstance(first, list) and len(first) != rows):
         columns = [joined(column, rows) for column in zip(*parts, strict=True)]
         return getattr(first, "_make", type(first))(columns)
-    if isinstance(first, dict):
+    if isinstance(first, AnyDict):
         return {name: joined([part[name] for part in parts], rows) for name in first}
     return np.concatenate([as_tensor(part) for part in parts])

@@ -73,7 +73,7 @@ def _checksums(header: dict[str, str], arrays: dict[str, np.ndarray]) -> dict[st
 def _verify(header: dict[str, str], arrays: dict[str, np.ndarray]) -> None:
     try:
         written = dict(json.loads(header["checksums"]))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         written = {}
     for name, checksum in _checksums(header, arrays).items():
         if written.get(name) != checksum:

@@ -239,7 +239,10 @@ def jacobian(fn: Function, argnums: Argnums = 0) -> Function:
         with using(grad=call.record):
             if is_tall and not call.has_users_ops():
                 turned = matrix_blocks(call.push_forward(), variables, outputs)
-                blocks = [list(map(_swapped, row, variables)) for row in zip(*turned, strict=True)]
+                blocks = [
+                    list(map(_swapped, row, variables, strict=True))
+                    for row in zip(*turned, strict=True)
+                ]
             else:
                 blocks = matrix_blocks(call.pull_back, outputs, variables)
         trees = [call.export(call.structure, row) for row in blocks]

@@ -42,7 +42,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
         results, layout = map_rows(call, leaves, _count(leaves), f)
         axes = layout.spread(_axes(out_axes, layout.structure, "out_axes"))
-        return like_given(layout.build(list(map(_rows_at, results, axes))), given)
+        return like_given(layout.build(list(map(_rows_at, results, axes, strict=True))), given)
 
     return mapped
 

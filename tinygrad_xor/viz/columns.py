@@ -74,7 +74,7 @@ def _run_on_values(model: Any, at: Any) -> tuple[list[Value], Graph]:
         try:
             with evaluating(), using(grad=True):
                 results = flatten(model(inputs))[0]
-        except (AssertionError, IndexError, ValueError):
+        except AssertionError, IndexError, ValueError:
             if at is not None:
                 raise
             continue

@@ -10,7 +10,7 @@ from ..autograd import Node
 from ..autograd.mode import current
 from ..errors import ArgumentError, GraphError, UnsupportedError, whole_number
 from ..terminal import for_stdout
-from ..trees import flatten
+from ..trees import AnyDict, flatten
 from . import dot, neurons, tree
 from .columns import read_layers
 from .folding import MIN_NODES, Folding
@@ -148,5 +148,5 @@ def _roots(given: list[Any], names: Any) -> tuple[list[Node], Any]:
             raise UnsupportedError(
                 f"draw() takes Values, Tensors or one model, not a {type(x).__name__}."
             )
-    keyed = {key: x for nest in given if isinstance(nest, dict) for key, x in nest.items()}
+    keyed = {key: x for nest in given if isinstance(nest, AnyDict) for key, x in nest.items()}
     return roots, keyed | {**(names or {})} | keyed if isinstance(names, Mapping | None) else names

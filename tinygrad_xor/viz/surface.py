@@ -113,7 +113,7 @@ class _Weight:
         self.before = numbers_of(leaf)
         try:
             self.entry = np.arange(self.before.size).reshape(self.before.shape)[index].item()
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise ShapeError(
                 f"The {fallback} must be one entry, but {index!r} does not pick one from shape "
                 f"{self.before.shape}."

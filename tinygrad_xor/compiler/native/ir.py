@@ -22,21 +22,21 @@ def scalar_type(dtype: np.dtype) -> str:
 
 def _operator(
     for_floats: str, for_integers: str, swap: bool = False
-) -> Callable[["Vector", Any], "Vector"]:
-    def method(self: "Vector", other: Any) -> "Vector":
+) -> Callable[[Vector, Any], Vector]:
+    def method(self: Vector, other: Any) -> Vector:
         a, b = (self.like(other), self) if swap else (self, self.like(other))
         return self.then(f"{for_floats if self.dtype.kind == 'f' else for_integers} {a}, {b.name}")
 
     return method
 
 
-def _comparison(relation: str) -> Callable[["Vector", Any], "Vector"]:
+def _comparison(relation: str) -> Callable[[Vector, Any], Vector]:
     return lambda self, other: self.compare(relation, other)
 
 
 @dataclass(eq=False, slots=True)
 class Vector:
-    code: "Function"
+    code: Function
     name: str
     dtype: np.dtype
     lanes: int
@@ -48,14 +48,14 @@ class Vector:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def like(self, value: Any) -> "Vector":
+    def like(self, value: Any) -> Vector:
         return (
             value
             if isinstance(value, Vector)
             else self.code.constant(value, self.dtype, self.lanes)
         )
 
-    def then(self, instruction: str, dtype: np.dtype | None = None, lanes: int = 0) -> "Vector":
+    def then(self, instruction: str, dtype: np.dtype | None = None, lanes: int = 0) -> Vector:
         return Vector(
             self.code, self.code.assign(instruction), dtype or self.dtype, lanes or self.lanes
         )
@@ -68,13 +68,13 @@ class Vector:
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
 
-    def __neg__(self) -> "Vector":
+    def __neg__(self) -> Vector:
         return self.then(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
 
-    def __invert__(self) -> "Vector":
+    def __invert__(self) -> Vector:
         return self ^ ~self.dtype.type(0)
 
-    def compare(self, relation: str, other: Any) -> "Vector":
+    def compare(self, relation: str, other: Any) -> Vector:
         if self.dtype.kind == "f":
             test = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
         else:
@@ -82,14 +82,14 @@ class Vector:
             test = f"icmp {sign}{relation}"
         return self.then(f"{test} {self}, {self.like(other).name}", BOOL)
 
-    def is_finite(self) -> "Vector":
+    def is_finite(self) -> Vector:
         return self.intrinsic("fabs") < np.inf
 
-    def where(self, condition: "Vector", other: Any) -> "Vector":
+    def where(self, condition: Vector, other: Any) -> Vector:
         """This, but `other` where the condition holds."""
         return self.then(f"select {condition}, {self.like(other)}, {self}")
 
-    def intrinsic(self, name: str, *others: Any) -> "Vector":
+    def intrinsic(self, name: str, *others: Any) -> Vector:
         args = [self, *map(self.like, others)]
         return Vector(
             self.code,
@@ -98,7 +98,7 @@ class Vector:
             self.lanes,
         )
 
-    def fenced(self) -> "Vector":
+    def fenced(self) -> Vector:
         """The same. It keeps LLVM from a long and fruitless search for better shuffles."""
         return self.intrinsic("arithmetic.fence") if self.dtype.kind == "f" else self
 
@@ -107,11 +107,11 @@ class Vector:
         bits = 1 if self.dtype == BOOL else 8 * self.dtype.itemsize
         return f"v{self.lanes}{'f' if self.dtype.kind == 'f' else 'i'}{bits}"
 
-    def convert(self, how: str, dtype: Any) -> "Vector":
+    def convert(self, how: str, dtype: Any) -> Vector:
         dtype = np.dtype(dtype)
         return self.then(f"{how} {self} to <{self.lanes} x {scalar_type(dtype)}>", dtype)
 
-    def astype(self, dtype: Any) -> "Vector":
+    def astype(self, dtype: Any) -> Vector:
         source, dtype = self.dtype, np.dtype(dtype)
         is_signed, grows = source.kind == "i", dtype.itemsize > source.itemsize or source == BOOL
         if scalar_type(source) == scalar_type(dtype):
@@ -131,7 +131,7 @@ class Vector:
         self.code.stop_unless((self >= limits.min) & (self < limits.max))
         return self.convert("fptosi" if dtype.kind == "i" else "fptoui", dtype)
 
-    def pick(self, positions: Sequence[int], other: "Vector | None" = None) -> "Vector":
+    def pick(self, positions: Sequence[int], other: Vector | None = None) -> Vector:
         """Lanes by position. Positions past the last lane are those of `other`, or are zero."""
         if other is None and list(positions) == list(range(self.lanes)):
             return self

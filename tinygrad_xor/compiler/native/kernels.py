@@ -144,7 +144,7 @@ class Callout:
 class Repeat:
     """Kernels that run turn after turn: a `scan`, or at depth 0 the steps of a run."""
 
-    kernels: list["Kernel"]
+    kernels: list[Kernel]
     once: int  # so many of them run only before the first turn
     depth: int
     length: int = 0  # at depth 0, the caller chooses
@@ -165,7 +165,7 @@ class Repeat:
     def may_refuse(self) -> bool:
         return any(kernel.may_refuse for kernel in self.kernels)
 
-    def all_kernels(self) -> Iterator["Kernel"]:
+    def all_kernels(self) -> Iterator[Kernel]:
         for kernel in self.kernels:
             yield kernel
             yield from kernel.all_kernels() if isinstance(kernel, Repeat) else ()

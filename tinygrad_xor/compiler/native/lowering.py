@@ -49,7 +49,7 @@ def _logaddexp(lowering: Expander, x: Any, y: Any) -> Any:
 
 
 def _position(extreme: Op) -> Callable[..., Any]:
-    def first_match(lowering: Expander, x: Any, axis: int, keepdims: bool) -> Any:
+    def first_match(lowering: Expander, x: Any, axis: int, keepdims: Any) -> Any:
         n, best = x.shape[axis], extreme(x, axis=(axis,), keepdims=True)
         positions = np.arange(n).reshape(n, *[1] * (x.ndim - axis - 1))
         return np.where((x == best) | (x != x), positions, n).min(axis, keepdims=keepdims)

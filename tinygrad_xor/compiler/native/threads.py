@@ -152,7 +152,7 @@ class Pool:
     def limit(self) -> int:
         """As many threads as NumPy's BLAS may use, which is what joblib and users restrict."""
         limits = [blas.num_threads for blas in self._libraries] or _limits_by_name()
-        return min([_MAX_THREADS, os.cpu_count() or 1, *limits])
+        return min([_MAX_THREADS, os.process_cpu_count() or 1, *limits])
 
     def _serve(self) -> None:
         while True:

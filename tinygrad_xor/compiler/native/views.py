@@ -15,12 +15,12 @@ class Buffer:
     nbytes: int
     array: int | None = None  # its position among a run's arrays, or None for scratch space
     offset: int = 0  # in bytes, within that array, the scratch space or the parent
-    parent: "Buffer | None" = None  # another buffer that it lies in
+    parent: Buffer | None = None  # another buffer that it lies in
     step: int = 0  # the bytes by which it moves on in each turn of a loop
     depth: int = 0  # how deep that loop is: 0 for the loop over a run's steps
 
     @property
-    def root(self) -> "Buffer":
+    def root(self) -> Buffer:
         return self.parent.root if self.parent else self
 
     @property
@@ -46,7 +46,7 @@ class View:
     strides: tuple[int, ...]  # in entries, as is the offset
     offset: int = 0
     # For a gather or a scatter: each entry lies further on by `index * stride`, for each pair.
-    indices: tuple[tuple["View", int], ...] = ()
+    indices: tuple[tuple[View, int], ...] = ()
 
     @classmethod
     def whole(
@@ -55,7 +55,7 @@ class View:
         dtype: np.dtype,
         buffer: Buffer | None = None,
         order: Sequence[int] | None = None,
-    ) -> "View":
+    ) -> View:
         """A dense view, with its axes laid out in `order` from the slowest to the fastest."""
         strides, step = [0] * len(shape), 1
         for axis in reversed(order or range(len(shape))):
@@ -77,7 +77,7 @@ class View:
         steps = [(n, stride) for n, stride in zip(self.shape, self.strides, strict=True) if n != 1]
         return self.offset, self.dtype, *steps
 
-    def through(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> "View":
+    def through(self, rearrange: Callable[[np.ndarray], np.ndarray]) -> View:
         """The view that a NumPy function would make of this one. NumPy does the bookkeeping."""
         # One byte stands for each entry. Only addresses are worked out, and nothing is ever read.
         before = np.lib.stride_tricks.as_strided(_NOWHERE, self.shape, self.strides)
@@ -85,7 +85,7 @@ class View:
         moved = after.ctypes.data - before.ctypes.data
         return replace(self, shape=after.shape, strides=after.strides, offset=self.offset + moved)
 
-    def rows(self, depth: int, reverse: bool) -> "View":
+    def rows(self, depth: int, reverse: bool) -> View:
         """The row that a loop of this depth is at."""
         whole = self.through(lambda x: x[::-1]) if reverse else self
         size, (step, *strides) = self.dtype.itemsize, whole.strides
@@ -93,21 +93,21 @@ class View:
         buffer = Buffer(nbytes, None, whole.offset * size, self.buffer, step * size, depth)
         return View(buffer, self.dtype, self.shape[1:], tuple(strides))
 
-    def broadcast(self, shape: Shape) -> "View":
+    def broadcast(self, shape: Shape) -> View:
         own = [stride if n != 1 else 0 for n, stride in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
 
-    def once(self) -> "View":
+    def once(self) -> View:
         """Without its broadcasting."""
         pairs = zip(self.shape, self.strides, strict=True)
         return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
 
-    def permuted(self, order: Sequence[int]) -> "View":
+    def permuted(self, order: Sequence[int]) -> View:
         shape, strides = (tuple(values[i] for i in order) for values in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
     @property
-    def mT(self) -> "View":
+    def mT(self) -> View:
         last = len(self.shape) - 1
         return self.permuted([*range(last - 1), last, last - 1])
 

@@ -28,7 +28,7 @@ class Layer:
     deltas: np.ndarray  # the gradient there
     outputs: list[Term]  # of the activation
     is_hidden: bool
-    merges_with: "Layer | None" = None  # the layer before it, if nothing bends between them
+    merges_with: Layer | None = None  # the layer before it, if nothing bends between them
 
     @property
     def activation(self) -> Op | None:
