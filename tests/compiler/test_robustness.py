@@ -1,5 +1,6 @@
 """Ctrl-C, threads, forks, memory, and programs of great size."""
 
+import cProfile
 import gc
 import itertools
 import multiprocessing
@@ -21,6 +22,8 @@ from tinygrad_xor.compiler import native
 from tinygrad_xor.compiler.arguments import split
 from tinygrad_xor.compiler.native.target import MachineCode
 from tinygrad_xor.compiler.trace import Trace
+from tinygrad_xor.guards import events
+from tinygrad_xor.optim import hot
 from tinygrad_xor.places import is_ours
 
 
@@ -148,6 +151,10 @@ def test_a_trace_keeps_what_another_thread_writes_meanwhile():
     assert program.evaluate([2.0, 7.0], np.asarray) == [21]
 
 
+def is_listening():
+    return events._thread.listeners or sys.monitoring.get_events(events._tool())
+
+
 @pytest.mark.parametrize("stride", [0, 1, 2])
 def test_ctrl_c_at_any_moment_of_a_first_call_does_no_harm(stride):
     """The signal is raised before every so many lines of ours, through the whole first call."""
@@ -179,7 +186,7 @@ def test_ctrl_c_at_any_moment_of_a_first_call_does_no_harm(stride):
     for moment in range(stride * 23, first_call(-1), 71):
         with pytest.raises(KeyboardInterrupt):
             first_call(moment)
-        assert current() is DEFAULT and gc.isenabled() and sys.getprofile() is None
+        assert current() is DEFAULT and gc.isenabled() and not is_listening()
         assert (w.tolist(), w.grad) == ([1, 2], None) and (w * 2).requires_grad
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
@@ -221,3 +228,88 @@ def test_a_compiled_gradient_serves_scipy():
     found = scipy.optimize.minimize(both, np.zeros(5), jac=True, method="L-BFGS-B")
     np.testing.assert_allclose(found.x, 1, atol=1e-4)
     assert isinstance(both(tx.Tensor(found.x))[1], tx.Tensor)
+
+
+def at_a_prompt(action):
+    """Run it as a debugger runs what is typed: inside a trace function, where no event fires."""
+    results = []
+    sys.settrace(lambda *event: results.append(action()))
+    try:
+        (lambda: None)()
+    finally:
+        sys.settrace(None)
+    return results[0]
+
+
+def test_a_debuggers_prompt_gets_no_trace_without_guards():
+    scale, x = [2.0], np.ones(())
+    fn = tx.compile(lambda x: x * scale[0], backend="numpy")
+    with pytest.raises(tx.CompileError, match="debugger"):
+        at_a_prompt(lambda: fn(x))
+    assert fn(x).item() == at_a_prompt(lambda: fn(x)).item() == 2
+    scale[0] = 3.0
+    assert fn(x).item() == 3
+
+
+def test_eager_code_works_at_a_debuggers_prompt(monkeypatch):
+    def results():
+        w = tx.nn.Parameter([1.0, 2.0])
+        optimizer = tx.optim.SGD([w], 0.25)
+        for _ in range(4):
+            (w * w).sum().backward()
+            optimizer.step()
+        curvature = tx.hessian(lambda x: (x**3).sum())(np.arange(5.0))
+        return w.tolist(), curvature.tolist(), tx.vmap(lambda x: 2 * x)(np.ones(3)).tolist()
+
+    monkeypatch.setattr(hot, "_PATIENCE", 0)
+    assert at_a_prompt(results) == results()
+
+
+def test_a_profiler_goes_on_seeing_through_a_trace():
+    def step(x):
+        return 2 * x
+
+    with cProfile.Profile() as profile:
+        tx.compile(step, backend="numpy")(np.ones(()))
+    assert step.__code__ in [entry.code for entry in profile.getstats()]
+
+
+def test_what_another_thread_does_meanwhile_is_not_blamed_on_a_trace():
+    """And its own short watch does not end the trace's."""
+    asked, answered = threading.Semaphore(0), threading.Semaphore(0)
+
+    def meanwhile():
+        asked.acquire()
+        os.getpid()
+        tx.vmap(np.sin)(np.ones(3))
+        answered.release()
+
+    class Listener:
+        python_call = chore_ends = lambda *event: None
+
+        def native_call(self, frame, called):
+            seen.append(called)
+
+    seen = []
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(meanwhile)
+        with events.heard_by(Listener()):
+            asked.release()
+            assert answered.acquire(timeout=60)
+            os.getcwd()
+        job.result()
+    assert os.getcwd in seen and os.getpid not in seen
+
+
+@pytest.mark.parametrize("through", [tx.compile, lambda f: tx.compile(tx.no_grad()(f))])
+def test_native_code_that_we_call_for_the_user_is_seen(through):
+    through(lambda: 1.0)()
+    with pytest.raises(tx.CompileError, match="getpid"):
+        through(os.getpid)()
+
+
+def test_a_file_that_we_read_for_the_user_is_seen(tmp_path):
+    model, path = tx.nn.Linear(1, 1), str(tmp_path / "model")
+    tx.save(model, path)
+    with pytest.raises(tx.CompileError):
+        tx.compile(lambda x: tx.load(model, path)(x))(np.ones(1))

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..ops import Op, Rule
@@ -72,7 +72,8 @@ class using:
         self._changes = changes
 
     def __enter__(self) -> None:
-        self._token = MODE.set(replace(current(), **self._changes))
+        now = {name: getattr(current(), name) for name in Mode.__slots__}  # `replace` is slow
+        self._token = MODE.set(Mode(**now | self._changes))
 
     def __exit__(self, *error: object) -> None:
         MODE.reset(self._token)

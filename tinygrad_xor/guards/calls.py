@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import sys
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
@@ -12,21 +11,10 @@ from ..autograd.mode import using
 from ..places import PACKAGE, is_users, package_in, users_place
 from . import purity
 from .checks import Subject
+from .events import Listener, heard_by, is_chore
 from .reach import Reach
 
 _READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
-# What is no part of the function: an import or a warning happens once in any case.
-_HOUSEKEEPING = {
-    "_find_and_load",
-    "_get_module_lock.<locals>.cb",
-    "_showwarnmsg",
-    "refusal",
-    "users_place",
-    "is_users",
-    "outermost_call",
-    "_sigint_handler",
-    "_Gate.__call__",
-}
 _COMMON = set(map(id, (isinstance, len, hasattr, getattr, id, any, all)))  # to save time on
 _DO_IT_OUTSIDE = "Do it outside, and pass the result in. For random numbers use tx.rand."
 
@@ -41,44 +29,40 @@ class Calls:
         self.library: str | None = None  # the first call into another package
 
     @contextlib.contextmanager
-    def watched(self, also: Any = None) -> Iterator[None]:
-        """`also` is the hook of an outer watch, which must go on seeing."""
-
-        def both(*event: Any) -> None:
-            also(*event)
-            self._see(*event)
-
-        outer, was_collecting = sys.getprofile(), gc.isenabled()
+    def watched(self, outer: tuple[Listener, ...] = ()) -> Iterator[None]:
+        """`outer` are the watches of the traces round this one, which must go on seeing."""
+        was_collecting = gc.isenabled()
         self._refuse_what_was_reached()
         gc.disable()  # a collection runs other people's code, which would be blamed on the user
-        sys.setprofile(both if also else self._see)
         try:
-            yield
+            with heard_by(*outer, self):
+                if not self._can_see():
+                    cause = "it is first called from a debugger's prompt, which hides what it reads"
+                    self._stop(cause, "Call the plain function here.", is_final=True)
+                yield
         finally:
-            _install(outer)
             if was_collecting:
                 gc.enable()
 
-    def _see(self, frame: FrameType, event: str, arg: Any) -> None:
-        if self._chore is not None:
-            if frame is self._chore and event == "return":
-                self._chore = None
-                if frame.f_code.co_name == "_find_and_load" and arg is not None:
-                    self._reach.follow(arg, Subject(getattr(arg, "__name__", "a module")))
-                    self._settle(None)
-        elif event == "call" and id(frame.f_code) not in self._trusted:
-            self._python_call(frame)
-        elif event == "c_call":
-            self._native_call(frame, arg)
+    def _can_see(self) -> bool:
+        return self._chore is not None  # it is this very call
 
-    def _python_call(self, frame: FrameType) -> None:
+    def chore_ends(self, frame: FrameType, result: Any) -> None:
+        if frame is self._chore:
+            self._chore = None
+            if frame.f_code.co_name == "_find_and_load" and result is not None:
+                self._reach.follow(result, Subject(getattr(result, "__name__", "a module")))
+                self._settle(None)
+
+    def python_call(self, frame: FrameType) -> None:
         code, caller = frame.f_code, frame.f_back
+        if self._chore is not None or id(code) in self._trusted:
+            return
         is_led_here = caller is not None and id(caller.f_code) in self._followed
         package = package_in(frame.f_globals)
         if is_led_here and package not in (PACKAGE, "numpy") and not is_users(code.co_filename):
             self.library = self.library or f"{package}'s {code.co_qualname}"
-        is_chore = code.co_qualname in _HOUSEKEEPING and not is_users(code.co_filename)
-        if is_chore or code.co_name == "__del__":
+        if is_chore(code):
             self._chore = frame
         elif code is _READ_ENVIRONMENT:
             self._refuse("reads os.environ, which a compiled program would not do again", frame)
@@ -89,10 +73,11 @@ class Calls:
             self._followed[id(code)] = code
             self._settle(frame)
 
-    def _native_call(self, frame: FrameType, called: Any) -> None:
+    def native_call(self, frame: FrameType, called: Any) -> None:
         owner = getattr(called, "__self__", None)
         if (
-            type(owner) in (dict, list, set)
+            self._chore is not None
+            or type(owner) in (dict, list, set)
             or id(called) in _COMMON
             or id(owner) in self._reach.compared
         ):
@@ -118,23 +103,3 @@ class Calls:
 
     def _refuse(self, action: str, frame: FrameType) -> None:
         self._stop(f"it {action}", _DO_IT_OUTSIDE, users_place(frame), is_final=True)
-
-
-def _install(hook: Any) -> None:
-    sys.setprofile(hook if callable(hook) else None)
-    if hasattr(hook, "enable"):  # cProfile's hook is no function, and must install itself
-        hook.enable()
-
-
-@contextlib.contextmanager
-def unwatched() -> Iterator[Any]:
-    """For work of our own inside a traced function. Gives the hook that was watching, if any."""
-    hook = sys.getprofile()
-    is_watch = getattr(hook, "__module__", None) == __name__
-    try:
-        if is_watch:
-            sys.setprofile(None)
-        yield hook if is_watch else None
-    finally:
-        if is_watch:
-            sys.setprofile(hook)

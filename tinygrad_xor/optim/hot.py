@@ -1,7 +1,10 @@
 """Moving an eager optimizer's update to native code, once that is sure to pay."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
+
+from ..errors import CompileError
 
 # Work is counted in entries. This much takes NumPy about as long as compiling does.
 _PATIENCE = 10_000_000
@@ -25,7 +28,8 @@ class WhenHot:
         self, routine: Callable[[], None], leaves: Any, can_compile: Callable[[], bool]
     ) -> None:
         if self.compiled is not None and self.compiled.traces <= _MAX_TRACES:
-            return self.compiled()
+            with contextlib.suppress(CompileError):  # as at a debugger's prompt
+                return self.compiled()
         routine()
         self._spent += sum(_PER_ARRAY + getattr(leaf, "size", 1) for leaf in leaves)
         if self.compiled is None and self._spent >= _PATIENCE:

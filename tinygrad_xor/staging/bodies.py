@@ -8,8 +8,9 @@ from ..autograd.logits import logits_in
 from ..autograd.mode import current
 from ..autograd.tensor import recall_logits
 from ..errors import CompileError
-from ..guards.calls import Calls, unwatched
+from ..guards.calls import Calls
 from ..guards.checks import DRAW_WITH_OURS, Guards
+from ..guards.events import heard_by
 from ..guards.reach import Reach
 from ..places import users_place
 from ..trees import Structure, flatten, unflatten
@@ -53,9 +54,9 @@ def stage_body(fn: Flat, samples: Sequence[Tensor], *reaches: Any) -> Staged:
     """
     outer = current().watcher
     try:
-        with unwatched() as hook:
-            staged, is_foreign = _watched(fn, samples, reaches, hook)
-            again = _watched(fn, samples, reaches, hook)[0] if is_foreign else staged
+        with heard_by() as watches:  # which need not see our own work
+            staged, is_foreign = _watched(fn, samples, reaches, watches)
+            again = _watched(fn, samples, reaches, watches)[0] if is_foreign else staged
         if again is not staged and again.program.signature(True) != staged.program.signature(True):
             cause = "its body does something else each time that it runs"
             raise refusal(cause, DRAW_WITH_OURS, users_place())
@@ -66,7 +67,7 @@ def stage_body(fn: Flat, samples: Sequence[Tensor], *reaches: Any) -> Staged:
     return staged
 
 
-def _watched(fn: Flat, samples: Any, reaches: Any, hook: Any) -> tuple[Staged, bool]:
+def _watched(fn: Flat, samples: Any, reaches: Any, watches: Any) -> tuple[Staged, bool]:
     guards = Guards()
     reach = Reach(guards)
     reach.begin(reaches[0], [("an argument", x) for x in reaches[1:]])
@@ -75,7 +76,7 @@ def _watched(fn: Flat, samples: Any, reaches: Any, hook: Any) -> tuple[Staged, b
     def call(*args: Tensor) -> Any:
         tracer: Any = current().watcher
         calls = Calls(reach, tracer.refuse)
-        with calls.watched(also=hook):
+        with calls.watched(watches):
             results = fn(*args)
         libraries.append(calls.library)
         return results

@@ -1,6 +1,5 @@
 """A recorder for users' code, which may do what no program could, and may catch our refusal."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -85,10 +84,6 @@ class Tracer(Recorder):
         return value
 
     def _apply(self, run: Callable[..., Any], op: Op, operands: Any, settings: Any) -> Any:
-        hook = sys.getprofile()
-        # The guards' hook would make each op several times slower to trace.
-        if is_paused := callable(hook) and not isinstance(op, Primitive):
-            sys.setprofile(None)
         try:
             return super().apply(run, op, operands, settings)
         except SeveralOutputs:
@@ -102,9 +97,6 @@ class Tracer(Recorder):
                 cause = f"it catches an error from {op.name}, which other numbers would not raise"
                 self._failure = refusal(cause, "Catch it outside the function.", users_place())
             raise
-        finally:
-            if is_paused:
-                sys.setprofile(hook)
 
     def pull(self, node: Any, rule: Rule, g: Any, values: list[Any]) -> Any:
         if not isinstance(node.op, Primitive):
