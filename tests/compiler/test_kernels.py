@@ -40,6 +40,23 @@ def test_products(sizes, batch, choices, dtype, way, rng):
     assert is_all_native(check(product, (a, b), way=way))
 
 
+@pytest.mark.parametrize("depth", [2048, 2049, 2500])
+def test_a_deep_product_in_pieces(depth):
+    rng = np.random.default_rng(depth)
+    x, g = (rng.integers(-9, 9, (depth, n)).astype(float) for n in (5, 19))  # whose sums are exact
+    gradient = tx.compile(tx.grad(lambda w, x: (x @ w * g).sum()))
+    assert np.array_equal(gradient(np.ones((5, 19)), x), x.T @ g) and is_all_native(gradient)
+    g[7], x[7] = 0, np.inf  # which zero absorbs
+    assert np.array_equal(gradient(np.ones((5, 19)), x), np.nan_to_num(x, posinf=0).T @ g)
+
+
+@pytest.mark.parametrize(("n", "is_left_to_blas"), [(110, False), (130, True)])
+def test_products_beside_a_large_factorisation(n, is_left_to_blas):
+    matrix = n * np.eye(n) + np.random.default_rng(0).uniform(size=(n, n))
+    report = check(lambda a: np.linalg.cholesky(a) @ a, (matrix,)).report()
+    assert ("0 matrix products" in report) == is_left_to_blas
+
+
 @given(
     st.data(),
     st.lists(lengths, max_size=3),
@@ -187,7 +204,7 @@ def test_zero_absorbs_a_nan_in_a_matrix_product():
     assert tx.compile(gradient)(np.ones((2, 3)), x).tolist() == [[1, 1, 1], [2, 2, 2]]
 
 
-@pytest.mark.parametrize("sizes", [(203, 301, 157), (23, 40, 1101)])
+@pytest.mark.parametrize("sizes", [(203, 301, 157), (23, 40, 1101), (40, 2100, 33)])
 def test_large_work_gives_the_same_on_any_number_of_threads(sizes):
     from threadpoolctl import threadpool_limits
 

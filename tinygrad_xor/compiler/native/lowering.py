@@ -12,6 +12,9 @@ from ...staging.expansion import Expander, Rewrites, expand
 from ...staging.gathering import as_gather, as_scatter, insist
 from ...staging.program import Program
 
+BLAS_WORK = 1 << 29  # from this many multiplications on, NumPy's BLAS is the faster
+_PIECE = 256  # of a product's depth
+
 expect = Op("expect", np.copy, (), elementwise=True, may_refuse=True)  # else NumPy will do it
 
 
@@ -74,9 +77,25 @@ def _product(op: Op, multiply: Op) -> Callable[..., Any]:
             return multiply(a, b.mT).sum(-1, keepdims=True)
         if a.shape[-2] == 1:
             return multiply(a.mT, b).sum(-2, keepdims=True)
-        return None
+        return _in_pieces(op, a, b) if a.ndim == b.ndim == 2 and _is_deep(a, b) else None
 
     return as_matrices
+
+
+def _is_deep(a: Any, b: Any) -> bool:
+    """Whether its operands would leave the cache, while its pieces take less memory than they."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    is_narrow = rows * columns <= _PIECE * (rows + columns)
+    return depth >= 8 * _PIECE and is_narrow and rows * depth * columns < BLAS_WORK
+
+
+def _in_pieces(op: Op, a: Any, b: Any) -> Any:
+    """A deep product, such as a weight's gradient over a long batch, as a sum of shallow ones."""
+    count, rest = divmod(len(b), _PIECE)
+    end = count * _PIECE
+    left = a[:, :end].reshape(len(a), count, _PIECE).swapaxes(0, 1)
+    total = op(left, b[:end].reshape(count, _PIECE, b.shape[1])).sum(0)
+    return total + op(a[:, end:], b[end:]) if rest else total
 
 
 _REWRITES: Rewrites = {

@@ -18,12 +18,14 @@ from ..numpy_backend import Binding
 from .elementwise import is_native, operand_types
 from .fusion import FOLDS, Cluster, fuse
 from .kernels import Callout, Kernel, Loop, Product, Transpose
+from .lowering import BLAS_WORK
 from .memory import repeated, write_in_place
 from .target import Target
 from .views import Buffer, View
 
 _TRANSPOSABLE = 128  # entries, below which layout hardly matters
-_BLAS_WORK = 1 << 29  # from this many multiplications on, NumPy's BLAS is the faster
+# A large factorisation leaves BLAS's threads spinning, so ours would only fight them for the cores.
+_BLAS_WORK_NEAR_LAPACK, _LARGE_MATRIX = 1 << 20, 128 * 128
 
 
 class Scheduler:
@@ -32,6 +34,8 @@ class Scheduler:
         self.constants = bytearray()  # the array after the run's own
         self.count = len({*binding.inputs, *binding.outputs})
         self._target, self._binding, self._depth = target, binding, 0
+        is_near_lapack = any(map(_is_large_factorisation, program.all_steps()))
+        self._blas_work = _BLAS_WORK_NEAR_LAPACK if is_near_lapack else BLAS_WORK
         self._arrays: dict[int, Buffer] = {}
         self._copies: dict[tuple[View, tuple[int, ...]], View] = {}
         self._tuples: dict[Var, list[View]] = {}
@@ -272,7 +276,7 @@ class Scheduler:
     def _product(self, instruction: Instruction, a: View, b: View) -> None:
         var = instruction.out
         (*batch, rows, columns), depth = var.shape, a.shape[-1]
-        if not 0 < rows * columns * depth < _BLAS_WORK:
+        if not 0 < rows * columns * depth < self._blas_work:
             return self._callout(instruction)
         lanes = self._target.lanes(var.dtype)
 
@@ -292,6 +296,11 @@ class Scheduler:
     def _callout(self, instruction: Instruction) -> None:
         args = {var: self._view(var) for var in instruction.reads}
         self._add(Callout(instruction, args, self._new(instruction.out)))
+
+
+def _is_large_factorisation(step: Instruction) -> bool:
+    is_lapack = step.op.on_stacks and not step.op.is_view
+    return is_lapack and math.prod(step.reads[0].shape[-2:]) >= _LARGE_MATRIX
 
 
 def _common_order(views: list[View], shape: Shape) -> list[int]:
