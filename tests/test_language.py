@@ -77,14 +77,18 @@ def test_a_template_string_is_followed():
 def load(tmp_path, monkeypatch):
     """Imports a script, beside a module `settings` that nothing has imported yet."""
     monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "settings.py").write_text("SCALE = 2.0\ndef scale():\n    return SCALE\n")
+    (tmp_path / "settings.py").write_text("SCALE = 2.0\nlog = []\ndef scale():\n    return SCALE\n")
+
+    (tmp_path / "kit").mkdir()
+    (tmp_path / "kit" / "__init__.py").touch()
+    (tmp_path / "kit" / "part.py").write_text("SCALE = 2.0")
 
     def load(source):
         (tmp_path / "script.py").write_text(source)
         return importlib.import_module("script")
 
     yield load
-    for name in "script", "settings":
+    for name in "script", "settings", "kit", "kit.part":
         sys.modules.pop(name, None)
 
 
@@ -109,15 +113,36 @@ def test_what_a_lazy_import_brings_is_followed(source, load):
 
 
 @since_3_15
-def test_a_lazy_import_in_an_idle_branch_stays_lazy(load):
+def test_a_lazy_import_that_fails_or_is_not_named_does_no_harm(load):
     script = load(
         "lazy import settings, not_installed\nverbose = False\n"
-        "def step(x):\n    return not_installed.show(settings) if verbose else 2 * x"
+        "def step(x):\n    return not_installed.show(x) if verbose else 2 * x"
     )
     for step in script.step, lambda x: script.not_installed if script.verbose else 2 * x:
         fn = tx.compile(step, backend="numpy")
         assert (fn(ONE).item(), fn(ONE).item(), fn.traces) == (2, 2, 1)
     assert "settings" not in sys.modules
+
+
+@since_3_15
+@pytest.mark.parametrize("name", ["settings", "kit.part"])
+@pytest.mark.parametrize("transform", [tx.vmap, lambda f: tx.compile(tx.vmap(f))])
+def test_a_lazy_import_in_a_body(name, transform, load):
+    script = load(f"lazy import {name}\nbody = lambda x: x * {name}.SCALE")
+    fn = transform(script.body)
+    assert fn(np.ones(200)).tolist() == [2] * 200 and script.body(1) == 2
+    sys.modules[name].SCALE = 3.0
+    assert fn(np.ones(200)).tolist() == [3] * 200
+
+
+@since_3_15
+def test_a_lazy_import_hides_no_side_effect(load):
+    script = load(
+        "lazy from settings import log as seen\nbody = lambda x: seen.append(1) or x * len(seen)"
+    )
+    with pytest.raises(tx.CompileError, match="seen"):
+        tx.compile(script.body)(ONE)
+    assert tx.vmap(script.body)(np.ones(200)).tolist() == list(range(1, 201))
 
 
 @since_3_15

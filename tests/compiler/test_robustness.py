@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import tracemalloc
+import unittest.mock
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -152,7 +153,7 @@ def test_a_trace_keeps_what_another_thread_writes_meanwhile():
 
 
 def is_listening():
-    return events._thread.listeners or sys.monitoring.get_events(events._tool())
+    return events.listeners() or sys.monitoring.get_events(events._tool())
 
 
 @pytest.mark.parametrize("stride", [0, 1, 2])
@@ -284,6 +285,10 @@ def test_what_another_thread_does_meanwhile_is_not_blamed_on_a_trace():
         tx.vmap(np.sin)(np.ones(3))
         answered.release()
 
+    def wait():
+        asked.release()
+        return answered.acquire(timeout=60) and os.getcwd()
+
     class Listener:
         python_call = chore_ends = lambda *event: None
 
@@ -293,10 +298,7 @@ def test_what_another_thread_does_meanwhile_is_not_blamed_on_a_trace():
     seen = []
     with ThreadPoolExecutor(1) as pool:
         job = pool.submit(meanwhile)
-        with events.heard_by(Listener()):
-            asked.release()
-            assert answered.acquire(timeout=60)
-            os.getcwd()
+        assert events.heard_by((Listener(),), wait)
         job.result()
     assert os.getcwd in seen and os.getpid not in seen
 
@@ -313,3 +315,32 @@ def test_a_file_that_we_read_for_the_user_is_seen(tmp_path):
     tx.save(model, path)
     with pytest.raises(tx.CompileError):
         tx.compile(lambda x: tx.load(model, path)(x))(np.ones(1))
+
+
+def test_native_code_among_layers_is_seen():
+    model = tx.nn.Sequential(tx.tanh, lambda x: __file__, os.stat, lambda facts: facts[6])
+    with pytest.raises(tx.CompileError, match=r"stat\(\)"):
+        tx.compile(lambda x: x * model(x))(np.ones(1))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_does_not_inherit_another_threads_watch():
+    entered, forked = threading.Event(), threading.Event()
+
+    def hold():
+        with events._switching:
+            entered.set()
+            forked.wait(60)
+
+    def child():
+        sys.exit(bool(is_listening()) or tx.vmap(np.sin)(np.zeros(3)).any().item())
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(events.heard_by, (unittest.mock.Mock(),), hold)
+        assert entered.wait(60)
+        process.start()
+        forked.set()
+        job.result()
+    process.join(30)
+    assert process.exitcode == 0

@@ -53,8 +53,7 @@ class Rehearsal:
         calls = Calls(reach, trace.refuse)
 
         def call() -> tuple[list[Result], Structure]:
-            with calls.watched():
-                returned = interruptibly(lambda: arguments.call(fn, structure))
+            returned = calls.watch(lambda: interruptibly(lambda: arguments.call(fn, structure)))
             if change := arguments.change:
                 raise refusal(*change, self.place)
             results, layout = flatten(returned)

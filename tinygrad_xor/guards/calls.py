@@ -1,9 +1,8 @@
 """Sees every call that a traced function makes, and has it followed, trusted or refused."""
 
-import contextlib
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -11,7 +10,7 @@ from ..autograd.mode import using
 from ..places import PACKAGE, is_users, package_in, users_place
 from . import purity
 from .checks import Subject
-from .events import Listener, heard_by, is_chore
+from .events import Listener, are_heard, heard_by, is_chore
 from .reach import Reach
 
 _READ_ENVIRONMENT = type(os.environ).__getitem__.__code__
@@ -25,45 +24,44 @@ class Calls:
         self._trusted: dict[int, Any] = {}  # code, by its id
         self._followed: dict[int, Any] = {}
         self._pure: set[tuple[Any, str, str]] = set()  # native calls, and the files that make them
-        self._chore: FrameType | None = None  # the housekeeping that is going on
+        self.chore: FrameType | None = None  # the housekeeping that is going on
         self.library: str | None = None  # the first call into another package
 
-    @contextlib.contextmanager
-    def watched(self, outer: tuple[Listener, ...] = ()) -> Iterator[None]:
-        """`outer` are the watches of the traces round this one, which must go on seeing."""
+    def watch[T](self, function: Callable[[], T], outer: tuple[Listener, ...] = ()) -> T:
+        """`function()`. `outer` are the watches of the traces round it, which go on seeing."""
+
+        def call() -> T:
+            if not are_heard(self):
+                cause = "it is first called from a debugger's prompt, which hides what it reads"
+                self._stop(cause, "Call the plain function here.", is_final=True)
+            return function()
+
         was_collecting = gc.isenabled()
         self._refuse_what_was_reached()
-        gc.disable()  # a collection runs other people's code, which would be blamed on the user
         try:
-            with heard_by(*outer, self):
-                if not self._can_see():
-                    cause = "it is first called from a debugger's prompt, which hides what it reads"
-                    self._stop(cause, "Call the plain function here.", is_final=True)
-                yield
+            gc.disable()  # a collection runs other people's code, which would be blamed on the user
+            return heard_by((*outer, self), call)
         finally:
             if was_collecting:
                 gc.enable()
 
-    def _can_see(self) -> bool:
-        return self._chore is not None  # it is this very call
-
     def chore_ends(self, frame: FrameType, result: Any) -> None:
-        if frame is self._chore:
-            self._chore = None
+        if frame is self.chore:
+            self.chore = None
             if frame.f_code.co_name == "_find_and_load" and result is not None:
                 self._reach.follow(result, Subject(getattr(result, "__name__", "a module")))
                 self._settle(None)
 
     def python_call(self, frame: FrameType) -> None:
         code, caller = frame.f_code, frame.f_back
-        if self._chore is not None or id(code) in self._trusted:
+        if self.chore is not None or id(code) in self._trusted:
             return
         is_led_here = caller is not None and id(caller.f_code) in self._followed
         package = package_in(frame.f_globals)
         if is_led_here and package not in (PACKAGE, "numpy") and not is_users(code.co_filename):
             self.library = self.library or f"{package}'s {code.co_qualname}"
         if is_chore(code):
-            self._chore = frame
+            self.chore = frame
         elif code is _READ_ENVIRONMENT:
             self._refuse("reads os.environ, which a compiled program would not do again", frame)
         elif purity.is_trusted(code, frame.f_globals):
@@ -76,7 +74,7 @@ class Calls:
     def native_call(self, frame: FrameType, called: Any) -> None:
         owner = getattr(called, "__self__", None)
         if (
-            self._chore is not None
+            self.chore is not None
             or type(owner) in (dict, list, set)
             or id(called) in _COMMON
             or id(owner) in self._reach.compared

@@ -23,6 +23,15 @@ from ..trees import entries
 from . import purity
 from .checks import Guard, Guards, Subject, is_atom, is_lazy
 from .insides import Insides
+from .members import (
+    import_if_lazy,
+    is_intercepted,
+    is_method,
+    is_submodule,
+    may_be_called,
+    own_attributes,
+    slots_of,
+)
 from .mentions import WHOLE, mentions, names_we_use, package_of, words
 
 # Code that mentions one of these may look up any attribute.
@@ -51,7 +60,7 @@ class _Namespace:
         """`optimizer.step()` is no mention of a counter that is also called `step`."""
         if WHOLE in named and isinstance(self.owner, types.SimpleNamespace):
             self.open(self.unnamed)  # its `==` and its text are native code, which names nothing
-        methods = {n for n in self.unnamed.keys() & called if _may_be_called(self.unnamed[n])}
+        methods = {n for n in self.unnamed.keys() & called if may_be_called(self.unnamed[n])}
         if names := methods | (self.unnamed.keys() & named.keys()):
             self.open(names)
 
@@ -140,6 +149,7 @@ class Reach(Insides):
             is_added = name in frame.f_builtins and package_of(frame.f_builtins[name]) != "builtins"
             scope = frame.f_builtins if is_added else scope
         if name in scope:
+            import_if_lazy(scope, name)
             undo = partial(scope.update, {name: scope[name]})
             self.edge(f"{spell(scope)}[{spell(name)}]", scope[name], about, undo)
 
@@ -170,7 +180,7 @@ class Reach(Insides):
             self.mention(dict.fromkeys(words(value), subject.place))
         if is_atom(value) or id(value) in self._seen or kind is Op or value is sys.modules:
             return
-        if is_lazy(value):  # its first use replaces it, and a second rehearsal follows the rest
+        if is_lazy(value):  # which no running code names, or which cannot be imported
             return
         self._seen[id(value)] = value
         if hasattr(kind, "__unguarded__"):  # ours, and it says what to follow in its stead
@@ -238,10 +248,10 @@ class Reach(Insides):
 
     def _object(self, value: Any, subject: Subject) -> None:
         kind, package = type(value), package_of(type(value))
-        own = _own(value)
+        own = own_attributes(value)
         if own is None and purity.is_native_class(kind):
             return
-        members = _slots(value) | (own or {})
+        members = slots_of(value) | (own or {})
         ours = set() if isinstance(value, Tensor) else names_we_use(kind)
         namespace = _Namespace(members, partial(self._attribute, value, subject), value, package)
         is_unseen = any(map(_is_never_read, kind.__mro__))
@@ -283,7 +293,7 @@ class Reach(Insides):
         for name, member in list(members.items()):
             if type(member) is types.FunctionType and not _is_trusted(member):
                 self._once_it_runs(member.__code__, partial(namespace.open, [name]))
-            elif name.startswith("__") and _is_method(member):  # Python calls it by no name
+            elif name.startswith("__") and is_method(member):  # Python calls it by no name
                 namespace.open([name])
             elif name.startswith("__") or inspect.ismemberdescriptor(member):
                 del members[name]
@@ -311,6 +321,7 @@ class Reach(Insides):
 
         def newcomers() -> list[str]:
             new = vars(owner).keys() - before - {"__slotnames__", "__warningregistry__"}
+            new = {name for name in new if not is_submodule(owner, name)}  # no import is undone
             if is_closed or "" in reflecting:
                 return list(new)
             return [n for n in new if n in names or n in called or n in also or n[:2] == "__"]
@@ -330,13 +341,16 @@ class Reach(Insides):
         self.guards.add(test, subject.aspect("attributes"), undo)
 
     def _attribute(self, owner: Any, subject: Subject, attribute: str, value: Any) -> None:
-        name, held = self.guards.name, _own(owner) or {}
+        name, held = self.guards.name, own_attributes(owner) or {}
+        if is_lazy(value) and (attribute in self.names or attribute in self._called):
+            import_if_lazy(held, attribute)
+            value = held.get(attribute, value)
         is_simple = attribute.isascii() and attribute.isidentifier()
         if attribute not in held:  # a slot
             undo = partial(object.__setattr__, owner, attribute, value)
         else:
             undo = partial(held.update, {attribute: value})
-            is_simple &= not (is_lazy(value) or _is_intercepted(type(owner), attribute))
+            is_simple &= not (is_lazy(value) or is_intercepted(type(owner), attribute))
         if is_simple and not keyword.iskeyword(attribute):
             code = f"{name(owner)}.{attribute}"
         elif attribute in held:
@@ -358,40 +372,6 @@ def _is_trusted(function: types.FunctionType) -> bool:
 def _is_never_read(kind: type) -> bool:
     """Whether it is a trusted library's class, whose code may use any attribute unseen."""
     return package_of(kind) in ("numpy", "pandas") and not purity.is_native_class(kind)
-
-
-def _own(value: Any) -> dict[str, Any] | None:
-    own = (
-        getattr(value, "__dict__", None)
-        if type(value).__dictoffset__ or isinstance(value, threading.local)
-        else None
-    )
-    return own if isinstance(own, dict) else None
-
-
-def _slots(value: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for base in type(value).__mro__:
-        if not purity.is_native_class(base) and (
-            package_of(base) != PACKAGE or not isinstance(value, Tensor)
-        ):
-            slots = [n for n, x in vars(base).items() if inspect.ismemberdescriptor(x)]
-            found |= {n: getattr(value, n) for n in slots if hasattr(value, n)}
-    return found
-
-
-def _is_intercepted(kind: type, attribute: str) -> bool:
-    """Whether reading it would run code, as a property of the same name does."""
-    on_class = inspect.getattr_static(kind, attribute, None) if hasattr(kind, attribute) else None
-    return inspect.isdatadescriptor(on_class) or inspect.isfunction(kind.__getattribute__)
-
-
-def _may_be_called(value: Any) -> bool:
-    return callable(value) or hasattr(type(value), "__get__") or is_lazy(value)
-
-
-def _is_method(member: Any) -> bool:
-    return _may_be_called(member) and not inspect.isdatadescriptor(member)
 
 
 def _is_ours(value: Any) -> bool:

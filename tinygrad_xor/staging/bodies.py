@@ -10,7 +10,7 @@ from ..autograd.tensor import recall_logits
 from ..errors import CompileError
 from ..guards.calls import Calls
 from ..guards.checks import DRAW_WITH_OURS, Guards
-from ..guards.events import heard_by
+from ..guards.events import heard_by, listeners
 from ..guards.reach import Reach
 from ..places import users_place
 from ..trees import Structure, flatten, unflatten
@@ -52,12 +52,14 @@ def stage_body(fn: Flat, samples: Sequence[Tensor], *reaches: Any) -> Staged:
 
     `fn` is ours, and `reaches` are the user's function and whatever else it is given.
     """
-    outer = current().watcher
+    outer, watches = current().watcher, listeners()
+
+    def once() -> tuple[Staged, bool]:  # the outer watches need not see our own work
+        return heard_by((), lambda: _watched(fn, samples, reaches, watches))
+
     try:
-        with heard_by() as watches:  # which need not see our own work
-            staged, is_foreign = _watched(fn, samples, reaches, watches)
-            again = _watched(fn, samples, reaches, watches)[0] if is_foreign else staged
-        if again is not staged and again.program.signature(True) != staged.program.signature(True):
+        staged, is_foreign = once()
+        if is_foreign and once()[0].program.signature(True) != staged.program.signature(True):
             cause = "its body does something else each time that it runs"
             raise refusal(cause, DRAW_WITH_OURS, users_place())
     except CompileError as error:
@@ -76,8 +78,7 @@ def _watched(fn: Flat, samples: Any, reaches: Any, watches: Any) -> tuple[Staged
     def call(*args: Tensor) -> Any:
         tracer: Any = current().watcher
         calls = Calls(reach, tracer.refuse)
-        with calls.watched(watches):
-            results = fn(*args)
+        results = calls.watch(lambda: fn(*args), watches)
         libraries.append(calls.library)
         return results
 
