@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -101,6 +100,8 @@ def no_such_name(module: str, theirs: str, name: str) -> NoReturn:
     if f"{theirs}.{name}" not in _OURS:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     error = misspelt(f"{theirs}.{name}")
+    import traceback  # which is slow to load
+
     callers = [frame.name for frame in traceback.extract_stack(limit=3)]
     # `from … import` would put its own words in the place of an AttributeError's.
     raise ImportError(*error.args) if "_handle_fromlist" in callers else error

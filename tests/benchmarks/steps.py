@@ -111,7 +111,7 @@ def chart(table, path):
         )
         ax.bar_label(bars, [f"{ratio:.1f}" for ratio in ratios], padding=2, fontsize=8)
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(title=TITLES[column], xscale="log", xlim=(0.17, 45), ylim=(len(table) - 0.4, -0.6))
+        ax.set(title=TITLES[column], xscale="log", xlim=(0.1, 70), ylim=(len(table) - 0.4, -0.6))
         ax.set_xticks([0.5, 1, 2, 5, 10], ["½", "1", "2", "5", "10"])
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)
