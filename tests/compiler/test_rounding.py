@@ -94,3 +94,19 @@ def test_a_running_mean_does_not_stay_subnormal(last):
     step.scan(np.eye(1200, 2, dtype=np.float32), np.zeros(1200))
     assert optimizer.state[w]["momentum_buffer"].tolist() == [0, 0]
     assert np.finfo(float).tiny / 4 > 0  # and the processor is left as it was
+
+
+@each_way
+def test_large_data_brings_a_subnormal_back_in_a_training_step(way):
+    w = tx.nn.Parameter(np.full(4, 1e-20, "f4"))
+    optimizer = tx.optim.SGD([w], 0)
+
+    def step(small, large):
+        optimizer.zero_grad()
+        loss = (w * small * large).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    args = np.full(4, 1e-20, "f4"), np.full(4, 1e36, "f4")
+    assert compile_for(step, way)(*args).item() == pytest.approx(4e-4, rel=1e-4)

@@ -3,7 +3,7 @@
 import collections
 import ctypes
 import functools
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,7 @@ class Plan:
     """All that can be worked out from a program alone, and shared by the functions that have it."""
 
     def __init__(self, program: Program, binding: Binding, target: Target) -> None:
-        if target.is_x86 and rounding.can_flush(program):  # others take subnormals in stride
-            target = replace(target, flushes=True)
-        elif target.is_x86:
+        if target.is_x86:  # others take subnormals in their stride
             program = rounding.with_fading_means(program, binding)
         schedule = Scheduler(lower(rounding.with_checks(program)), binding, target)
         self.kernels, self.count = list(schedule.run.all_kernels()), schedule.count

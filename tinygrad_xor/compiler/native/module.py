@@ -14,7 +14,6 @@ from enum import IntEnum
 from typing import Any
 
 from .blocks import emit_product, emit_transpose
-from .float_mode import FloatMode
 from .ir import Function, Index
 from .kernels import Callout, Kernel, Loop, Product, Repeat, Transpose
 from .loops import LoopCode
@@ -84,10 +83,9 @@ class Assembly:
         """The name of a function that takes the turns from `first` to `last`, until one stops."""
         own = [kernel for kernel in loop.kernels if not isinstance(kernel, Repeat)]
         name, frame = next(self._names), self._frame(own, loop.depth, _is_tiny(own, loop.depth))
-        code, mode = frame.code, FloatMode(frame.code)
+        code = frame.code
         outer = "".join(f", i64 {turn}" for turn in frame.turns)
         has_callouts = any(isinstance(kernel, Callout) for kernel in loop.all_kernels())
-        mode.switch(ours=True)
         self._calls(frame, loop.kernels[: loop.once])
 
         def turn(i: Index, carried: Any) -> None:
@@ -97,17 +95,12 @@ class Assembly:
                 code.lines.append(f"store i64 {i}, ptr {place}")
             for is_apart, kernels in itertools.groupby(loop.kernels[loop.once :], _is_apart):
                 for kernel in kernels if is_apart else ():
-                    mode.switch(ours=False)
-                    stopped = self._hand_over(frame, kernel)
-                    mode.switch(ours=True)
-                    code.stop_if(stopped)
+                    code.stop_if(self._hand_over(frame, kernel))
                 self._calls(frame, list(kernels))
 
         code.loop("%first", "%last", turn)
-        mode.switch(ours=False)
         code.lines.append("ret i64 %last")
         code.begin("stopped")
-        mode.switch(ours=False)
         code.lines.append(f"ret i64 {frame.turns[-1]}")
         if not any("label %stop," in line for line in code.lines):
             code.lines[-1] = "unreachable"
@@ -225,8 +218,6 @@ class Assembly:
         """The kernel as any thread can call it: with its pointers in one array, for one part."""
         self.is_parallel = True
         code = Function(self._target)
-        mode = FloatMode(code)
-        mode.switch(ours=True)
         pointers = [
             code.assign(f"load ptr, ptr {code.moved('%frame', i, 8)}") for i in range(arity)
         ]
@@ -235,7 +226,6 @@ class Assembly:
             code.assign(f"udiv i64 {code.scaled(edge, turns)}, {parts}") for edge in edges
         )
         stopped = _call_kernel(code, name, pointers, start, stop, turns)
-        mode.switch(ours=False)
         code.lines.append(f"ret i1 {stopped}")
         return self._function("ptr %frame, i64 %part", _HASTY, code)
 

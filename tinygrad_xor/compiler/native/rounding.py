@@ -4,9 +4,8 @@ Plain arithmetic gives NumPy's very bits. Sums, products and our polynomials dif
 digits, which matters only beside a pole: `sqrt(a.sum() - b.sum())` may be 0 or NaN. So whatever
 comes of such a meeting is checked, and a step that makes it infinite or NaN is left to NumPy.
 
-A training step with no pole in it can afford to flush subnormal results to zero. Long training is
-full of those, and they can slow an x86 processor sevenfold. In any other step, only an optimizer's
-running means are flushed.
+Subnormal numbers are kept, since any factor may bring one back into sight. The exception is an
+optimizer's running means, which would stay subnormal for good and slow an x86 processor sevenfold.
 """
 
 from collections.abc import Iterator
@@ -15,50 +14,22 @@ import numpy as np
 
 from ...ops import Op, arithmetic, indexing, linalg, logic, reductions, shapes
 from ...ops.op import expect_finite
-from ...staging.program import Instruction, Operand, Program, Var
+from ...staging.program import Instruction, Operand, Program, Var, varies
 from ..numpy_backend import Binding
 from .elementwise import APPROXIMATE
 
 _REORDERED = (reductions.total, linalg.matmul, indexing.scatter_add, shapes.overlap_add)
-_HUGE = 1e15  # a constant factor that lifts a flushed number back into sight
 _BOOL = np.dtype(bool)
-
-
-def _sizes(arg: Operand) -> np.ndarray | None:
-    """The absolute values of a constant."""
-    value = arg.constant if isinstance(arg, Var) else arg
-    return None if value is None else np.abs(np.multiply(value, 1.0))
 
 
 def _at_poles(step: Instruction) -> list[Operand]:
     """The operands whose smallest change can change the result without bound."""
     if step.body:
         poles = (arg for inner in step.body.program.instructions for arg in _at_poles(inner))
-        return list(step.args) if any(_sizes(arg) is None for arg in poles) else []
+        return list(step.args) if any(map(varies, poles)) else []
     if step.op is arithmetic.power and type(p := step.args[1]) in (int, float) and p in range(99):
         return []
     return [arg for i, arg in enumerate(step.args) if i in step.op.poles]
-
-
-def _magnifies(step: Instruction) -> bool:
-    if step.body:
-        return any(map(_magnifies, step.body.program.instructions))
-    if step.op in (arithmetic.multiply, arithmetic.absorbing_multiply):
-        return any(s is not None and (s > _HUGE).any() for s in map(_sizes, step.args))
-    divisor = _sizes(step.args[1]) if step.op is arithmetic.divide else None
-    return divisor is not None and bool((divisor < 1 / _HUGE).any())
-
-
-def can_flush(program: Program) -> bool:
-    """Whether it trains, and does nothing that would magnify a tiny difference from zero."""
-    tiny = {var for var in program.inputs if var.dtype.kind == "f"}  # or so they may be
-    for step in program.instructions:
-        if not step.is_update and (_magnifies(step) or not tiny.isdisjoint(_at_poles(step))):
-            return False
-        has_floor = step.op is reductions.spread and step.settings["eps"] > 1 / _HUGE
-        if step.out.dtype.kind in "fO" and not has_floor and not tiny.isdisjoint(step.reads):
-            tiny.add(step.out)
-    return any(step.is_update for step in program.instructions)
 
 
 def with_checks(program: Program) -> Program:
@@ -94,12 +65,14 @@ def with_fading_means(program: Program, binding: Binding) -> Program:
     seen = {var for step in program.instructions if not step.is_update for var in step.reads}
     updated = {step.out for step in program.instructions if step.is_update}
     unseen = {i for var, i in zip(program.inputs, binding.inputs, strict=True) if var not in seen}
-    steps, outputs = list(program.instructions), []
+    flushes: dict[Var, list[Instruction]] = {}
+    outputs = []
     for var, position in zip(program.outputs, binding.outputs, strict=True):
         if position in unseen and var in updated and var.shape and var.dtype.kind == "f":
-            steps += _flushed(var)
-            var = steps[-1].out
+            var = flushes.setdefault(var, list(_flushed(var)))[-1].out
         outputs.append(var)
+    # Each follows the step that it mends, to share that step's loop.
+    steps = [x for step in program.instructions for x in (step, *flushes.get(step.out, ()))]
     return Program(program.inputs, steps, outputs)
 
 

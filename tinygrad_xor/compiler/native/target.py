@@ -17,7 +17,6 @@ class Target:
     cpu: str
     features: str
     beside_blas: bool = False  # the code runs between NumPy's products, so it keeps to one core
-    flushes: bool = False  # subnormal results may go to zero
 
     @property
     def is_x86(self) -> bool:
