@@ -9,6 +9,7 @@ optimizer's running means, which would stay subnormal for good and slow an x86 p
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -63,24 +64,23 @@ def _rounds_otherwise(step: Instruction) -> bool:
 def with_fading_means(program: Program, binding: Binding) -> Program:
     """The program, in which state that only an optimizer reads goes to zero when subnormal."""
     seen = {var for step in program.instructions if not step.is_update for var in step.reads}
-    updated = {step.out for step in program.instructions if step.is_update}
     unseen = {i for var, i in zip(program.inputs, binding.inputs, strict=True) if var not in seen}
-    flushes: dict[Var, list[Instruction]] = {}
-    outputs = []
-    for var, position in zip(program.outputs, binding.outputs, strict=True):
-        if position in unseen and var in updated and var.shape and var.dtype.kind == "f":
-            var = flushes.setdefault(var, list(_flushed(var)))[-1].out
-        outputs.append(var)
-    # Each follows the step that it mends, to share that step's loop.
-    steps = [x for step in program.instructions for x in (step, *flushes.get(step.out, ()))]
-    return Program(program.inputs, steps, outputs)
+    pairs = zip(program.outputs, binding.outputs, strict=True)
+    means = {var for var, i in pairs if i in unseen and var.shape and var.dtype.kind == "f"} - seen
+    steps: list[Instruction] = []
+    for step in program.instructions:
+        steps += _flushed(step) if step.is_update and step.out in means else [step]
+    return Program(program.inputs, steps, program.outputs)
 
 
-def _flushed(var: Var) -> Iterator[Instruction]:
-    yield (size := _step(arithmetic.absolute, var))
-    smallest = float(np.finfo(var.dtype).smallest_normal)
+def _flushed(step: Instruction) -> Iterator[Instruction]:
+    """The same step, with the same variable for its result, so that all stay in one loop."""
+    exact = Var(step.out.shape, step.out.dtype)
+    yield replace(step, out=exact)
+    yield (size := _step(arithmetic.absolute, exact))
+    smallest = float(np.finfo(exact.dtype).smallest_normal)
     yield (is_tiny := _step(logic.less, size.out, smallest, dtype=_BOOL))
-    yield _step(logic.where, is_tiny.out, 0.0, var, dtype=var.dtype)
+    yield replace(step, op=logic.where, args=(is_tiny.out, 0.0, exact), settings={})
 
 
 def _step(op: Op, first: Var, *rest: Operand, dtype: np.dtype | None = None) -> Instruction:
